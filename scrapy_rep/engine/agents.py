@@ -1,0 +1,59 @@
+"""The names in a User-Agent header, and the names on a User-agent line."""
+
+import re
+from functools import lru_cache
+
+ANY = "*"
+MAX_AGENT_LENGTH = 1000
+
+# Nearly every header claims to be these. They name a robot only when nothing else does.
+_BROWSER_WORDS = frozenset(
+    {"mozilla", "applewebkit", "khtml", "gecko", "chrome", "safari", "firefox", "edg", "mobile"}
+)
+_NEVER_NAMES = frozenset({"compatible", "like", "version"})
+
+_is_token = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+_ADDRESS = re.compile(r"(?<![^\s(;,+])(?:\+?(?:https?://|www\.)|[^\s();,@+]+@)[^\s();,]*")
+_VERSION = re.compile(r"/[^\s();,]*|-v?\d+\.\d[\w.]*|\sv?\.?\d[\w.-]*")
+_COMPATIBLE = re.compile(r"\bcompatible\s*[;,]([^;)]*)")
+_COMMENT = re.compile(r"\([^()]*\)?")
+_WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+
+
+def _phrases(text: str) -> list[str]:
+    parts = re.split(r"[();,]", _VERSION.sub(";", text))
+    return [" ".join(words) for part in parts if (words := _WORD.findall(part))]
+
+
+@lru_cache(maxsize=512)
+def robot_names(agent: str) -> tuple[str, ...]:
+    """Return the names that a robot answers to, the most specific first.
+
+    That is the product after "compatible;", then the other products, then what the comments
+    hold, then the browser. Addresses are no names: "+http://example.com/bot" is not "bot".
+    """
+    text = _ADDRESS.sub(";", agent[:MAX_AGENT_LENGTH].lower())
+    parts = [*_COMPATIBLE.findall(text), _COMMENT.sub(";", text), *_COMMENT.findall(text)]
+    names = {
+        name: None
+        for part in parts
+        for phrase in _phrases(part)
+        for name in (phrase, *phrase.split())
+        if name not in _NEVER_NAMES
+    }
+    return tuple(sorted(names, key=_is_browser))
+
+
+def _is_browser(name: str) -> bool:
+    return name.rpartition(" ")[2] in _BROWSER_WORDS
+
+
+def addressed_names(value: str) -> tuple[str, ...]:
+    """Return the names that the value of a User-agent line addresses."""
+    if _is_token(value):
+        return (value.lower(),)
+    if value.split(maxsplit=1)[:1] == [ANY]:
+        return (ANY,)
+    listed = [value] if "(" in value else value.split(",")
+    # The cache is for the crawler's own few headers, not for a site's thousands of lines.
+    return tuple(name for item in listed for name in robot_names.__wrapped__(item.strip())[:1])

@@ -1,0 +1,51 @@
+"""Clean-param: query parameters that do not change the page."""
+
+from collections.abc import Collection, Iterable
+
+from .patterns import Pieces, is_pattern, matches, pieces_of
+from .urls import END, fold_case, match_path, spell_query
+
+
+def parse_clean_param(value: str) -> tuple[list[str], str] | None:
+    """Return the names and the path pattern of ``name[&name...] [path]``."""
+    words = value.split()
+    if not 1 <= len(words) <= 2:
+        return None
+    names = [name for name in words[0].split("&") if name]
+    path = words[1] if len(words) == 2 else "/"
+    if not names or is_pattern(words[0]) or "=" in words[0] or not is_pattern(path):
+        return None
+    return names, path
+
+
+class CleanParams:
+    __slots__ = ("_ignore_case", "_paths")
+
+    def __init__(self, lines: Iterable[tuple[list[str], str]], ignore_case: bool) -> None:
+        self._ignore_case = ignore_case
+        self._paths: dict[str, list[tuple[Pieces, bool]]] = {}
+        for names, path in lines:
+            scope = pieces_of(path, ignore_case), "?" in path
+            for name in set(map(spell_query, names)):
+                self._paths.setdefault(name, []).append(scope)
+
+    def split(self, url: str, keep: Collection[str] = ()) -> tuple[str, list[str]]:
+        """Return *url* without the listed parameters, and the names that were removed."""
+        address, hash_mark, fragment = url.partition("#")
+        base, _, query = address.partition("?")
+        parameters = [(spell_query(pair.partition("=")[0]), pair) for pair in query.split("&")]
+        listed = {name for name, _ in parameters if name in self._paths}
+        listed.difference_update(map(spell_query, keep))
+        if not listed:
+            return url, []
+        whole = fold_case(match_path(url)) if self._ignore_case else match_path(url)
+        path = whole.partition("?")[0] + END
+        removed = {
+            name
+            for name in listed
+            if any(matches(pieces, whole if asks else path) for pieces, asks in self._paths[name])
+        }
+        if not removed:
+            return url, []
+        query = "&".join(pair for name, pair in parameters if name not in removed)
+        return base + (query and "?" + query) + hash_mark + fragment, sorted(removed)

@@ -1,0 +1,116 @@
+"""The one tokenizer: text in, numbered fields out."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .text import printable
+
+USER_AGENT = "User-agent"
+ALLOW = "Allow"
+DISALLOW = "Disallow"
+NOINDEX = "Noindex"
+NOSNIPPET = "Nosnippet"
+NOARCHIVE = "Noarchive"
+CRAWL_DELAY = "Crawl-delay"
+REQUEST_RATE = "Request-rate"
+VISIT_TIME = "Visit-time"
+CONTENT_SIGNAL = "Content-Signal"
+CONTENT_USAGE = "Content-Usage"
+SITEMAP = "Sitemap"
+HOST = "Host"
+CLEAN_PARAM = "Clean-param"
+CASE_SENSITIVE = "Case-sensitive"
+
+MARK_FIELDS = (NOINDEX, NOSNIPPET, NOARCHIVE)
+PACE_FIELDS = (CRAWL_DELAY, REQUEST_RATE, VISIT_TIME)
+SIGNAL_FIELDS = (CONTENT_SIGNAL, CONTENT_USAGE)
+FILE_FIELDS = (SITEMAP, HOST, CLEAN_PARAM, CASE_SENSITIVE)
+FIELDS = (USER_AGENT, ALLOW, DISALLOW, *MARK_FIELDS, *PACE_FIELDS, *SIGNAL_FIELDS, *FILE_FIELDS)
+
+MAX_DIAGNOSTICS = 100
+
+Line = tuple[int, str, str]
+"""Line number, field and value. A plain tuple, since a file can hold 200,000 of them."""
+
+_SPELLINGS = {
+    spelling: field for field in FIELDS for spelling in (field, field.lower(), field.title())
+}
+_MISSPELLINGS = {
+    **{field.lower().replace("-", gap): field for field in FIELDS for gap in ("", " ", "_")},
+    **dict.fromkeys(("dissallow", "disalow", "dissalow", "diasllow", "disallaw"), DISALLOW),
+    **dict.fromkeys(("site-map", "sitemaps"), SITEMAP),
+}
+# The byte A0 is a no-break space in a file saved as Latin-1.
+_LATIN1_BLANK = "\udca0"
+_BLANKS = " \t\v\f\xa0\u3000" + _LATIN1_BLANK
+_WORD_GAP = re.compile(f"[{_BLANKS}]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnostic:
+    """Something wrong with a line. The message is safe to print."""
+
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+class Diagnostics:
+    """Collects a file's diagnostics, up to ``MAX_DIAGNOSTICS``."""
+
+    def __init__(self) -> None:
+        self.found: list[Diagnostic] = []
+
+    def add(self, line: int, template: str, *quoted: str) -> None:
+        """Note a problem. *quoted* is the site's text, which fills the template escaped."""
+        if len(self.found) < MAX_DIAGNOSTICS:
+            message = template.format(*(printable(text, 80) for text in quoted))
+            self.found.append(Diagnostic(line, message))
+        elif len(self.found) == MAX_DIAGNOSTICS:
+            self.found.append(Diagnostic(line, "too many problems; the rest are not listed"))
+
+
+def tokenize(text: str, diagnostics: Diagnostics) -> Iterator[Line]:
+    """Yield each line that has a known field, and report the others."""
+    blanks = _BLANKS if _LATIN1_BLANK in text else None
+    known = _SPELLINGS.get
+    for number, line in enumerate(text.split("\n"), 1):
+        if "#" in line:
+            line = line.partition("#")[0]
+        name, colon, value = line.partition(":")
+        field = known(name)
+        if field and colon:
+            yield number, field, value.strip(blanks)
+        elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics)):
+            yield number, odd[0], odd[1].strip(blanks)
+
+
+def _read_odd(number: int, line: str, diagnostics: Diagnostics) -> tuple[str, str] | None:
+    name, colon, value = line.partition(":")
+    name = name.strip(_BLANKS).strip()
+    if colon:
+        if field := _SPELLINGS.get(name.lower()):
+            return field, value
+        if field := _MISSPELLINGS.get(name.lower()):
+            diagnostics.add(number, f'"{{}}" is misspelt; read as {field}', name)
+            return field, value
+    for name_length in (1, 2):
+        words = _WORD_GAP.split(line, name_length)
+        spelling, value = " ".join(words[:name_length]).lower(), "".join(words[name_length:])
+        field = _SPELLINGS.get(spelling) or _MISSPELLINGS.get(spelling)
+        if field and not _is_prose(value):
+            diagnostics.add(number, f"no colon after {field}; read as if it had one")
+            return field, value
+    if name.startswith("\ufeff"):
+        diagnostics.add(number, 'unknown field "{}": a byte order mark stands before it', name)
+    else:
+        diagnostics.add(number, 'unknown field "{}"; line ignored', name)
+    return None
+
+
+def _is_prose(value: str) -> bool:
+    """Tell a heading such as "Allow search engines" from a value that lost its colon."""
+    return value[:1].isalpha() and " " in value and not any(char in value for char in "/=&")

@@ -1,0 +1,161 @@
+"""Finds rules that first match never reaches, and rules on which the two modes disagree."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .lines import ALLOW, Line
+from .patterns import PatternIndex, Pieces, pieces_of
+from .robots import RobotsTxt
+from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, access_lines
+from .text import printable
+from .urls import END
+
+MAX_STEPS = 50_000_000
+"""Bounds the work on one file. A step is one wildcard rule tried on one path."""
+
+_STEPS_A_PATH = 100
+_UNMATCHED = "\1"  # no pattern holds it, so only a wildcard matches it
+
+
+class Finding(NamedTuple):
+    line: int
+    kind: str
+    message: str
+    other_line: int | None = None
+    agent: str | None = None
+    url: str | None = None
+    """For a disagreement, a URL that proves it."""
+
+
+class _OutOfSteps(Exception):
+    pass
+
+
+def lint(robots: RobotsTxt, agent: str | None = None, origin: str = "") -> list[Finding]:
+    """Check the groups of *agent*, or all groups. *origin* goes before each proving path."""
+    findings = [Finding(found.line, "diagnostic", found.message) for found in robots.diagnostics]
+    linter = _Linter(robots, origin)
+    try:
+        for name in robots.distinct_names() if agent is None else [robots.name_for(agent)]:
+            linter.check(name)
+    except _OutOfSteps:
+        findings.append(Finding(1, "incomplete", "too many rules to compare them all"))
+    return sorted([*findings, *linter.findings.values()], key=lambda finding: finding.line)
+
+
+class _Linter:
+    def __init__(self, robots: RobotsTxt, origin: str) -> None:
+        self.findings: dict[tuple[object, ...], Finding] = {}
+        self._robots = robots
+        self._origin = origin
+        self._steps = 0
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise _OutOfSteps
+
+    def check(self, name: str) -> None:
+        for group in self._robots.groups(name):
+            self._check_reach(access_lines(group))
+        self._check_modes(name)
+
+    def _check_reach(self, lines: Sequence[Line]) -> None:
+        ignore_case = self._robots.ignores_case
+        index = PatternIndex([value for _, _, value in lines], ignore_case)
+        cost = _cost(lines)
+        for rank, (number, field, value) in enumerate(lines):
+            self._spend(cost)
+            ranks = [index.first(path) for path in _generic_paths(pieces_of(value, ignore_case))]
+            if max(ranks) < rank:
+                above = lines[ranks[0]]
+                message = (
+                    f'first match never reaches "{field}: {printable(value)}": line {above[0]},'
+                    f' "{above[1]}: {printable(above[2])}", matches all that it does'
+                )
+                self.findings[number,] = Finding(number, "unreachable", message, above[0])
+
+    def _check_modes(self, name: str) -> None:
+        groups = self._robots.groups(name, LONGEST_MATCH)
+        lines = [line for group in groups for line in access_lines(group)]
+        own = {line[0] for group in self._robots.groups(name) for line in group}
+        if all(field != ALLOW and number in own for number, field, _ in lines):
+            return
+        first, longest = (self._robots.index(name, mode) for mode in (FIRST_MATCH, LONGEST_MATCH))
+        cost = 2 * _cost(lines)
+        for path in self._candidates(lines):
+            self._spend(cost)
+            by_first, by_longest = first.explain(path), longest.explain(path)
+            if by_first.allowed != by_longest.allowed and by_longest.line:
+                # A group that runs on is one fault, however many rules it takes in.
+                in_group = by_longest.line in own
+                key = (by_first.line, by_longest.line) if in_group else (name,)
+                if key not in self.findings:
+                    url = self._origin + path
+                    self.findings[key] = _disagreement(name, url, by_first, by_longest, in_group)
+
+    def _candidates(self, lines: Sequence[Line]) -> Iterator[str]:
+        """Paths that match a rule, and paths that match both an Allow and a Disallow."""
+        patterns = [(field == ALLOW, pieces_of(value)) for _, field, value in lines]
+        for _, pieces in patterns:
+            yield from _paths(pieces)
+        # Where two plain rules overlap, the longer one's own path has shown it.
+        disallows = [pieces for allows, pieces in patterns if not allows]
+        wild_disallows = [pieces for pieces in disallows if len(pieces) > 1]
+        for allow in (pieces for allows, pieces in patterns if allows):
+            for disallow in disallows if len(allow) > 1 else wild_disallows:
+                self._spend(5)
+                if both := _overlap(allow, disallow):
+                    yield from _paths(both)
+
+
+def _cost(lines: Sequence[Line]) -> int:
+    return _STEPS_A_PATH + sum("*" in value for _, _, value in lines)
+
+
+def _disagreement(name: str, url: str, first: Verdict, longest: Verdict, in_group: bool) -> Finding:
+    def says(verdict: Verdict) -> str:
+        line = f'line {verdict.line}, "{printable(verdict.rule or "")}"'
+        return (
+            f"{'allows' if verdict.allowed else 'refuses'} ({line if verdict.line else 'no rule'})"
+        )
+
+    mend = (
+        f"move line {longest.line} above line {first.line}"
+        if in_group
+        else f'end the group for {printable(name)} with an empty "Disallow:"'
+    )
+    message = (
+        f"the modes disagree on {printable(url, 500)}: first match {says(first)}, longest match"
+        f" {says(longest)}; {mend}"
+    )
+    return Finding(longest.line or 1, "disagreement", message, first.line, name, url)
+
+
+def _generic_paths(pieces: Pieces) -> list[str]:
+    """Paths so bare that a pattern which matches them matches all that *pieces* does."""
+    ending = "" if pieces[-1].endswith(END) else _UNMATCHED + END
+    if pieces[0].startswith("/"):
+        return [_UNMATCHED.join(pieces) + ending]
+    # A leading wildcard stands for "/" and more, or for nothing before a piece with its own "/".
+    spelt = _UNMATCHED.join(pieces[1:]) + ending
+    return ["/" + _UNMATCHED + spelt] + ([spelt] if spelt.startswith("/") else [])
+
+
+def _paths(pieces: Pieces) -> Iterator[str]:
+    path = "x".join((pieces[0] or "/", *pieces[1:]))
+    yield path.removesuffix(END)
+    if not path.endswith(END):
+        yield path + "x"
+
+
+def _overlap(one: Pieces, other: Pieces) -> Pieces | None:
+    """A pattern whose paths match both, or None where there is none or it is one of the two."""
+    heads = sorted((one[0], other[0]), key=len)
+    if not heads[1].startswith(heads[0]) or heads[1].endswith(END):
+        return None
+    pieces = [*one[1:], *other[1:]]
+    endings = sorted((piece for piece in pieces if piece.endswith(END)), key=len)
+    if endings and not endings[-1].endswith(endings[0]):
+        return None
+    return (heads[1], *(piece for piece in pieces if not piece.endswith(END)), *endings[-1:])

@@ -1,0 +1,110 @@
+"""Crawl-delay, Request-rate and Visit-time. Times are seconds since the epoch."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .lines import CRAWL_DELAY, REQUEST_RATE, VISIT_TIME, Line
+
+_MINUTES_A_DAY = 24 * 60
+_LONGEST_DELAY = 1e12  # keeps a line of 400 digits finite
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+_NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_DELAY = re.compile(rf"\+?{_NUMBER}")
+_RATE = re.compile(rf"({_NUMBER})\s*/\s*({_NUMBER})\s?([smhd]?)(?:\s+(\S.*))?", re.I | re.A)
+_CLOCK = r"([0-9]{1,2}):?([0-5][0-9])"
+_WINDOW = re.compile(rf"{_CLOCK}\s*-\s*{_CLOCK}(?:\s*(?:UTC?|GMT))?", re.I)
+
+Window = tuple[range, ...]
+"""Minutes of the UTC day: one range, or two where it wraps midnight."""
+
+
+class Delay(NamedTuple):
+    seconds: float
+    line: Line
+
+
+def parse_delay(value: str) -> float | None:
+    return min(float(value), _LONGEST_DELAY) if _DELAY.fullmatch(value) else None
+
+
+def parse_window(value: str) -> Window | None:
+    found = _WINDOW.fullmatch(value)
+    if not found:
+        return None
+    first, last = int(found[1]) * 60 + int(found[2]), int(found[3]) * 60 + int(found[4])
+    if max(first, last) > _MINUTES_A_DAY:
+        return None
+    first, last = first % _MINUTES_A_DAY, min(last, _MINUTES_A_DAY - 1)
+    if first <= last:
+        return (range(first, last + 1),)
+    return (range(first, _MINUTES_A_DAY), range(last + 1))
+
+
+def parse_rate(value: str) -> tuple[float, Window | None] | None:
+    """Return the seconds between requests, and when that holds (None for always)."""
+    found = _RATE.fullmatch(value)
+    if not found:
+        return None
+    requests, period = float(found[1]), min(float(found[2]), _LONGEST_DELAY)
+    window = parse_window(found[4]) if found[4] else None
+    if not requests or not period or (found[4] and not window):
+        return None
+    return min(period * _UNITS[found[3].lower()] / requests, _LONGEST_DELAY), window
+
+
+def _minute(now: float) -> int:
+    return int(now // 60) % _MINUTES_A_DAY
+
+
+class Pace:
+    """What one robot's pace lines ask for. The lines have been found valid."""
+
+    __slots__ = ("_always", "_by_minute", "_open", "crawl_delay", "visit_line")
+
+    def __init__(self, lines: Iterable[Line]) -> None:
+        self.crawl_delay: float | None = None
+        self.visit_line: Line | None = None
+        self._open = bytearray()
+        always: list[Delay] = []
+        timed: list[tuple[Delay, Window]] = []
+        for line in lines:
+            _, field, value = line
+            if field == CRAWL_DELAY and (seconds := parse_delay(value)) is not None:
+                self.crawl_delay = max(seconds, self.crawl_delay or 0.0)
+                always.append(Delay(seconds, line))
+            elif field == REQUEST_RATE and (rate := parse_rate(value)):
+                if rate[1]:
+                    timed.append((Delay(rate[0], line), rate[1]))
+                else:
+                    always.append(Delay(rate[0], line))
+            elif field == VISIT_TIME and (window := parse_window(value)):
+                self._add_hours(line, window)
+        self._always = max(always, key=lambda delay: delay.seconds, default=None)
+        # A table, so that a request costs the same however many lines the file has.
+        self._by_minute = [self._always] * _MINUTES_A_DAY if timed else []
+        for delay, window in sorted(timed, key=lambda pair: pair[0].seconds):
+            if not self._always or delay.seconds > self._always.seconds:
+                for minutes in window:
+                    self._by_minute[minutes.start : minutes.stop] = [delay] * len(minutes)
+
+    def _add_hours(self, line: Line, window: Window) -> None:
+        if not self.visit_line:
+            self.visit_line, self._open = line, bytearray(_MINUTES_A_DAY)
+        for minutes in window:
+            self._open[minutes.start : minutes.stop] = b"\1" * len(minutes)
+
+    def delay(self, now: float) -> Delay | None:
+        """The slowest Crawl-delay or Request-rate in force."""
+        return self._by_minute[_minute(now)] if self._by_minute else self._always
+
+    def opens_in(self, now: float) -> float:
+        """Seconds until Visit-time lets robots in; 0 while it does."""
+        minute = _minute(now)
+        if not self._open or self._open[minute]:
+            return 0.0
+        return ((self._open * 2).index(1, minute) - minute) * 60 - now % 60
+
+
+NO_PACE = Pace(())

@@ -1,0 +1,79 @@
+"""The directives of a robots meta tag or an X-Robots-Tag header."""
+
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from datetime import datetime, timezone
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+from .agents import addressed_names
+
+_FLAGS = {
+    "noindex": ("noindex",),
+    "nofollow": ("nofollow",),
+    "none": ("noindex", "nofollow"),
+    "nosnippet": ("nosnippet",),
+    "noarchive": ("noarchive",),
+}
+_TAKE_A_VALUE = ("max-snippet", "max-image-preview", "max-video-preview", "unavailable_after")
+_FOR_ALL = ("robots", "*")
+
+# A date may hold commas: after the weekday, and in "June 25, 2030".
+_DATE_COMMA = re.compile(
+    r"(unavailable_after\s*:\s*)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,\s*)?"
+    r"(?:([a-z]+ [0-9]{1,2}),)?"
+)
+_LABEL = re.compile(r"\s*([\w.*/-]+)\s*:")
+_DAY = re.compile(r"([0-9]{1,2})[ -]([a-z]{3})[a-z]*[ -]([0-9]{2,4})")
+
+
+class PageRules(NamedTuple):
+    flags: frozenset[str]
+    unavailable_after: datetime | None
+
+
+def read_page_rules(values: Iterable[str], names: Collection[str]) -> PageRules:
+    """Add up what *values* say to all robots and to a robot with one of *names*."""
+    flags: set[str] = set()
+    dates = []
+    for value in values:
+        for directive, argument in _addressed(value, names):
+            if directive == "max-snippet" and argument == "0":
+                flags.add("nosnippet")
+            elif directive == "unavailable_after" and (date := _parse_date(argument)):
+                dates.append(date)
+            flags.update(_FLAGS.get(directive, ()))
+    return PageRules(frozenset(flags), min(dates, default=None))
+
+
+def _addressed(value: str, names: Collection[str]) -> Iterable[tuple[str, str]]:
+    """A robot's name holds until the next name or the end of the value."""
+    applies = True
+    for item in re.split("[,;]", _DATE_COMMA.sub(r"\1\2", value.lower())):
+        label = _LABEL.match(item)
+        if label and label[1] not in _TAKE_A_VALUE:
+            applies = label[1] in _FOR_ALL or any(n in names for n in addressed_names(label[1]))
+            item = item[label.end() :]
+        if not applies:
+            continue
+        item, dated, date = item.partition("unavailable_after")
+        if dated:
+            yield dated, date.strip(" \t:")
+        for word in ":".join(part.strip() for part in item.split(":")).split():
+            directive, _, argument = word.partition(":")
+            yield directive, argument
+
+
+def _parse_date(text: str) -> datetime | None:
+    """ISO 8601, RFC 822 or RFC 850. A date with no zone is UTC."""
+    text = text[:64]
+    for parse, spelling in (
+        (datetime.fromisoformat, text.upper().replace("Z", "+00:00")),
+        (parsedate_to_datetime, text),
+        (parsedate_to_datetime, _DAY.sub(r"\1 \2 \3", text) + " 00:00"),
+    ):
+        with suppress(ValueError, OverflowError, IndexError):
+            date = parse(spelling)
+            return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
+    return None

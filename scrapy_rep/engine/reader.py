@@ -1,0 +1,148 @@
+"""Sorts a file's lines into groups and file-wide records, and checks their values."""
+
+import marshal
+from collections.abc import Callable
+from urllib.parse import urljoin, urlsplit
+
+from . import lines as fields
+from .agents import addressed_names
+from .clean_param import parse_clean_param
+from .content_signals import parse_signal
+from .host import parse_host
+from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
+from .pace import parse_delay, parse_rate, parse_window
+from .patterns import is_pattern
+
+_BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def _parse_sitemap(value: str) -> str | None:
+    try:
+        scheme = urlsplit(value).scheme
+    except ValueError:
+        return None
+    return value if value and value.isprintable() and scheme in ("", "http", "https") else None
+
+
+# How each value is read (None if it is bad), and what the diagnostic says was expected.
+_SYNTAX: dict[str, tuple[Callable[[str], object], str]] = {
+    fields.CRAWL_DELAY: (parse_delay, "seconds, such as 10 or 0.5"),
+    fields.REQUEST_RATE: (parse_rate, "a rate, such as 1/5 or 100/15m 1800-1900"),
+    fields.VISIT_TIME: (parse_window, "UTC hours, such as 0400-0845"),
+    fields.SITEMAP: (_parse_sitemap, "an http or https URL"),
+    fields.HOST: (parse_host, "[scheme://]name[:port]"),
+    fields.CLEAN_PARAM: (parse_clean_param, "name[&name...] [path]"),
+    fields.CASE_SENSITIVE: (lambda value: _BOOLEANS.get(value.lower()), "true or false"),
+}
+
+
+def pack(lines: list[Line]) -> bytes:
+    """Most groups are never asked for, and their lines take a quarter of the memory this way."""
+    return marshal.dumps(lines)
+
+
+def unpack(group: bytes) -> list[Line]:
+    lines: list[Line] = marshal.loads(group)
+    return lines
+
+
+class Reader:
+    """One pass over a file.
+
+    A group here is first-match's: a run of User-agent lines and the per-group lines under it.
+    RFC 9309 runs a group with no Allow or Disallow on into the next; ``run_on`` lists those.
+    """
+
+    def __init__(self, text: str) -> None:
+        self.diagnostics = Diagnostics()
+        self.groups: list[bytes] = []
+        self.run_on: list[int] = []
+        self.addressed: dict[str, list[int]] = {}
+        self._file_wide: dict[str, list[str]] = {}
+
+        group: list[Line] = []
+        has_body = has_rules = False
+        for line in tokenize(text, self.diagnostics):
+            number, field, value = line
+            if (field is DISALLOW or field is ALLOW) and group:
+                has_body = has_rules = True
+                if value and (value[0] == "/" or self._check_pattern(line)):
+                    group.append(line)
+            elif field is USER_AGENT:
+                if has_body:
+                    if not has_rules:
+                        self._note_run_on(number)
+                    self.groups.append(pack(group))
+                    group, has_body, has_rules = [], False, False
+                group.append(line)
+                self._address(number, value)
+            elif field in fields.FILE_FIELDS:
+                if self._check(line):
+                    self._file_wide.setdefault(field, []).append(value)
+            elif group:
+                has_body = True
+                if self._check(line):
+                    group.append(line)
+            else:
+                self.diagnostics.add(number, f"{field} above the first User-agent is ignored")
+        if group:
+            self.groups.append(pack(group))
+
+    def _note_run_on(self, number: int) -> None:
+        self.run_on.append(len(self.groups))
+        self.diagnostics.add(
+            number,
+            "the group above has no Allow or Disallow: first-match ends it here, RFC 9309 gives"
+            ' it the rules below; an empty "Disallow:" ends it for both',
+        )
+
+    def _address(self, number: int, value: str) -> None:
+        names = addressed_names(value)
+        if not names:
+            self.diagnostics.add(number, 'User-agent "{}" names no robot', value)
+        for name in names:
+            groups = self.addressed.setdefault(name, [])
+            if len(self.groups) not in groups[-1:]:
+                groups.append(len(self.groups))
+
+    def _check_pattern(self, line: Line) -> bool:
+        number, field, value = line
+        if value and not is_pattern(value):
+            why = (
+                "is a full URL, not a path" if "://" in value else 'does not start with "/" or "*"'
+            )
+            self.diagnostics.add(number, f'{field} "{{}}" matches nothing: it {why}', value)
+        return is_pattern(value)
+
+    def _check(self, line: Line) -> bool:
+        number, field, value = line
+        if field in fields.MARK_FIELDS:
+            return self._check_pattern(line)
+        if field in fields.SIGNAL_FIELDS:
+            if not parse_signal(value)[2]:
+                message = f'{field} "{{}}": only items such as search=yes or train-ai=n count'
+                self.diagnostics.add(number, message, value)
+            return True
+        parse, expected = _SYNTAX[field]
+        if parse(value) is None:
+            self.diagnostics.add(number, f'{field} "{{}}" is ignored: expected {expected}', value)
+            return False
+        return True
+
+    def sitemaps(self, base: str | None) -> list[str]:
+        values = self._file_wide.get(fields.SITEMAP, [])
+        if base:
+            values = [url if url.startswith("https://") else urljoin(base, url) for url in values]
+        return list(dict.fromkeys(values))
+
+    def host(self) -> str | None:
+        hosts = self._file_wide.get(fields.HOST)
+        return hosts[0].removesuffix("/") if hosts else None
+
+    def clean_params(self) -> list[tuple[list[str], str]]:
+        values = self._file_wide.get(fields.CLEAN_PARAM, ())
+        return [parsed for value in values if (parsed := parse_clean_param(value))]
+
+    def case_sensitive(self) -> bool | None:
+        values = self._file_wide.get(fields.CASE_SENSITIVE)
+        return all(_BOOLEANS[value.lower()] for value in values) if values else None
