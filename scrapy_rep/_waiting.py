@@ -1,0 +1,108 @@
+"""Waits that work under every reactor, and under none, and that end when the spider closes."""
+
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from scrapy.utils.asyncio import CallLaterResult, call_later
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
+
+logger = logging.getLogger("scrapy_rep")
+
+
+class Event:
+    """Happens once, and calls everyone who subscribed.
+
+    It carries no value: each waiter looks at the state again, so none can mistake "woken" for
+    "allowed".
+    """
+
+    __slots__ = ("_listeners", "fired")
+
+    def __init__(self) -> None:
+        self.fired = False
+        self._listeners: list[Callable[[], object]] = []
+
+    def subscribe(self, listener: Callable[[], object]) -> None:
+        if self.fired:
+            listener()
+        else:
+            self._listeners.append(listener)
+
+    def fire(self) -> None:
+        self.fired = True
+        listeners, self._listeners = self._listeners, []
+        for listener in listeners:
+            listener()
+
+
+class Lifetime:
+    """The timers, waits and tasks of one crawl."""
+
+    def __init__(self) -> None:
+        self.closing = False
+        self._timers: set[CallLaterResult] = set()
+        self._waits: set[Event] = set()
+        self._tasks: set[Deferred[None]] = set()
+
+    def later(self, delay: float, action: Callable[[], object]) -> Callable[[], None]:
+        """Call *action* after *delay* seconds, unless the spider closes. Return the cancel."""
+
+        def run() -> None:
+            self._timers.discard(timer)
+            action()
+
+        def cancel() -> None:
+            self._timers.discard(timer)
+            timer.cancel()
+
+        timer = call_later(max(delay, 0), run)
+        self._timers.add(timer)
+        if self.closing:
+            cancel()
+        return cancel
+
+    def every(self, interval: float, action: Callable[[], object]) -> None:
+        def run() -> None:
+            self.later(interval, run)
+            action()
+
+        self.later(interval, run)
+
+    async def wait(self, event: Event | None = None, timeout: float | None = None) -> None:
+        """Return when *event* has fired, *timeout* has passed or the spider is closing."""
+        if self.closing:
+            return
+        over = Event()
+        resumed: Deferred[None] = Deferred()
+        # Without asyncio a Deferred would run the waiter inside whoever fires the event.
+        over.subscribe(lambda: call_later(0, resumed.callback, None))
+        self._waits.add(over)
+        if timeout is not None:
+            over.subscribe(self.later(timeout, over.fire))
+        if event:
+            event.subscribe(over.fire)
+        try:
+            await maybe_deferred_to_future(resumed)
+        finally:
+            self._waits.discard(over)
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        async def guarded() -> None:
+            try:
+                await coroutine
+            except Exception:
+                logger.exception("Unexpected error in scrapy-rep")
+
+        task: Deferred[None] = deferred_from_coro(guarded())
+        self._tasks.add(task)
+        task.addBoth(lambda _: self._tasks.discard(task))
+
+    def close(self) -> None:
+        self.closing = True
+        for timer in self._timers:
+            timer.cancel()
+        self._timers.clear()
+        for over in list(self._waits):
+            over.fire()

@@ -1,0 +1,1 @@
+"""The audit trail: its format, writing it, and checking it."""

@@ -1,0 +1,46 @@
+"""``scrapy robots``. Every ``scrapy`` command imports this module, so the work is elsewhere."""
+
+from argparse import ArgumentParser, Namespace
+from importlib import import_module
+
+from scrapy.commands import ScrapyCommand
+from scrapy.exceptions import UsageError
+
+_ACTIONS = ("check", "lint", "audit")
+
+
+class RobotsCommand(ScrapyCommand):
+    requires_crawler_process = False
+
+    def syntax(self) -> str:
+        return "check [URL ...] | lint FILE|URL | audit DIR  [options]"
+
+    def short_desc(self) -> str:
+        return "Check URLs against robots.txt, lint a robots.txt, or verify an audit trail"
+
+    def long_desc(self) -> str:
+        return (
+            "check: judge URLs, given as arguments or on standard input, as a crawl would."
+            " lint: list a file's faults, and the rules on which first and longest match disagree."
+            " audit: summarise a REP_AUDIT_DIR and judge its records again."
+            " Exits 0 if clean, 1 for a refusal or a finding, 2 for bad usage or unreadable input."
+        )
+
+    def add_options(self, parser: ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--spider", metavar="NAME", help="use this spider's settings")
+        parser.add_argument("--agent", help="the robot's name, or a whole User-Agent header")
+        parser.add_argument("--mode", help="first-match, longest-match or cautious")
+        parser.add_argument("--file", help="check: use this robots.txt and fetch nothing")
+        parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+
+    def run(self, args: list[str], opts: Namespace) -> None:
+        if unknown := [arg for arg in args if arg.startswith("-")]:
+            raise UsageError(f"unknown option {unknown[0]!r}", print_help=False)
+        if not args or args[0] not in _ACTIONS:
+            raise UsageError("expected check, lint or audit", print_help=False)
+        from .output import run_action
+
+        assert self.settings is not None
+        action = import_module(f".{args[0]}", __name__).run
+        self.exitcode = run_action(action, args[1:], opts, self.settings)

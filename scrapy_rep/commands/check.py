@@ -1,0 +1,171 @@
+"""``scrapy robots check``: what a crawl would do with each URL."""
+
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from time import time
+from typing import Any, NamedTuple
+
+from scrapy import Request
+from scrapy.settings import Settings
+
+from .._judgement import Decision, cite, cite_line, grounds, judge
+from .._targets import Target, without_credentials
+from ..audit.format import BYPASS
+from ..engine.rules import FIRST_MATCH, LONGEST_MATCH, Verdict
+from ..engine.text import decode, printable, unwrap
+from ..pacing.holds import duration
+from ..sites.outcome import Answer
+from ..sites.snapshot import Access, Snapshot
+from .output import CLEAN, FOUND, BadInput, note, paint, print_json
+from .project import Project
+
+_NEIGHBOURS = 2
+_NO_SITE = "http://site.invalid"  # stands before a bare path
+
+
+class _File(NamedTuple):
+    snapshot: Snapshot
+    lines: list[str]
+
+    @classmethod
+    def of(cls, answer: Answer) -> "_File":
+        if answer.cut:
+            note(f"{answer.url or 'the file'} is larger than REP_MAX_SIZE; the rest is not read")
+        return cls(Snapshot.of(answer), (unwrap(decode(answer.body)) or "").split("\n"))
+
+
+class _Checked(NamedTuple):
+    given: str
+    robot: str
+    target: Target
+    file: _File
+    decision: Decision
+    others: dict[str, Verdict]
+    """The verdicts of the other modes, where they differ."""
+
+
+def run(args: list[str], opts: Namespace, settings: Settings) -> int:
+    project = Project(settings, opts)
+    wanted = [(given, *_resolve(given, project, opts.file)) for given in args or _from_stdin()]
+    if not wanted:
+        raise BadInput("check needs URLs, as arguments or on standard input")
+    if opts.file:
+        file = _File.of(project.read(opts.file))
+        files = {target.origin: file for _, _, target in wanted}
+    else:
+        answers = project.fetch([target for _, _, target in wanted if not target.bypass])
+        files = {origin: _File.of(answer) for origin, answer in answers.items()}
+
+    status = CLEAN
+    for given, url, target in wanted:
+        checked = _check(given, url, target, project, files)
+        if opts.json:
+            print_json(_as_record(checked))
+        else:
+            _print(checked)
+        if not checked.decision.verdict.allowed:
+            status = FOUND
+    return status
+
+
+def _from_stdin() -> list[str]:
+    if sys.stdin is None or sys.stdin.isatty():
+        return []
+    lines = (line.strip() for line in decode(sys.stdin.buffer.read()).split("\n"))
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _resolve(given: str, project: Project, offline: bool) -> tuple[str, Target]:
+    """The URL as a request would have it, and its site."""
+    try:
+        url = Request(_NO_SITE + given if offline and given.startswith("/") else given).url
+    except ValueError:
+        url = ""
+    target = project.targets.of_url(url)
+    if not target or not target.host:
+        raise BadInput(f"not an http or https URL: {without_credentials(given)}")
+    return url, target
+
+
+def _check(
+    given: str, url: str, target: Target, project: Project, files: dict[str, _File]
+) -> _Checked:
+    policy, now = target.policy, time()
+    robot = project.targets.robot(None, policy)
+    if target.bypass:
+        exempt = Snapshot(Access.ABSENT, story="ROBOTSTXT_OBEY is False for this site")
+        return _Checked(
+            given, robot, target, _File(exempt, []), Decision(Verdict(True), BYPASS), {}
+        )
+    file = files[target.origin]
+    decision = judge(file.snapshot, policy, url, robot, now)
+    verdicts = {
+        mode: judge(file.snapshot, replace(policy, mode=mode), url, robot, now).verdict
+        for mode in (FIRST_MATCH, LONGEST_MATCH)
+    }
+    others = {m: v for m, v in verdicts.items() if v.allowed != decision.verdict.allowed}
+    return _Checked(given, robot, target, file, decision, others)
+
+
+def _shown(url: str | None) -> str | None:
+    return url and without_credentials(url).removeprefix(_NO_SITE)
+
+
+def _as_record(checked: _Checked) -> dict[str, Any]:
+    decision, verdict = checked.decision, checked.decision.verdict
+    return {
+        "url": _shown(checked.given),
+        "allowed": verdict.allowed,
+        "reason": decision.reason,
+        "line": verdict.line,
+        "rule": verdict.rule,
+        "group": verdict.group,
+        "agent": checked.robot,
+        "mode": checked.target.policy.mode,
+        "status": checked.file.snapshot.status,
+        "note": checked.file.snapshot.story or None,
+        "other_modes": {
+            mode: {"allowed": other.allowed, "line": other.line, "rule": other.rule}
+            for mode, other in checked.others.items()
+        },
+        "clean_url": _shown(decision.clean_url),
+        "mirror_url": _shown(decision.mirror_url),
+        "marks": list(decision.marks),
+        "content_signals": dict(decision.signals),
+        "delay": decision.delay.seconds if decision.delay else None,
+        "opens_in": round(decision.opens_in),
+    }
+
+
+def _print(checked: _Checked) -> None:
+    decision, verdict, snapshot = checked.decision, checked.decision.verdict, checked.file.snapshot
+    word = paint("ALLOWED", "green") if verdict.allowed else paint("REFUSED", "red")
+    print(f"{word}  {paint(printable(_shown(checked.given) or '', 2000), 'bold')}")
+
+    def row(label: str, text: object) -> None:
+        if text:
+            print(f"  {label:<13}  {text}")
+
+    why = grounds(decision, snapshot) or "no rule matches"
+    row("why", f"{decision.reason}: {why}" if decision.reason else why)
+    if snapshot.access is Access.RULES:
+        group = f"User-agent: {printable(verdict.group)}" if verdict.group else "none applies"
+        row("group", f"{group} ({checked.target.policy.mode})")
+    if verdict.line:
+        lines = checked.file.lines
+        last = min(verdict.line + _NEIGHBOURS, len(lines) - (not lines[-1]))
+        for number in range(max(verdict.line - _NEIGHBOURS, 1), last + 1):
+            text = f"{number:>{len(str(last))}} | {printable(lines[number - 1])}".rstrip()
+            row("", paint("> " + text, "yellow") if number == verdict.line else "  " + text)
+    for mode, other in checked.others.items():
+        said = "allows it" if other.allowed else "refuses it"
+        row(mode, f"{said}: {cite(other) if other.line else 'no rule matches'}")
+    row("cleaned", printable(_shown(decision.clean_url) or "", 2000))
+    row("mirror", printable(_shown(decision.mirror_url) or "", 2000))
+    signals = [f"{name}={'yes' if yes else 'no'}" for name, yes in decision.signals.items()]
+    row("marks", ", ".join([*decision.marks, *signals]))
+    if decision.delay:
+        row("delay", f"{decision.delay.seconds:g} s: {cite_line(decision.delay.line)}")
+    if decision.opens_in and decision.hours:
+        row("closed", f"opens in {duration(decision.opens_in)}: {cite_line(decision.hours)}")

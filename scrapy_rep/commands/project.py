@@ -1,0 +1,160 @@
+"""The project as a command sees it: its settings, and its downloader for robots.txt alone."""
+
+from argparse import Namespace
+from asyncio import Future
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from time import time
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
+from scrapy.settings import SETTINGS_PRIORITIES, Settings, default_settings
+from scrapy.spiderloader import get_spider_loader
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
+
+from .._addon import Addon
+from .._middleware import runtime_of
+from .._settings import SITES, Policies, Policy, is_chosen
+from .._targets import Target, Targets
+from .._waiting import Event
+from ..sites.decompress import read_body
+from ..sites.fetch import Route
+from ..sites.outcome import Answer
+from .output import BadInput, note
+
+_ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10
+_FETCHES_AT_ONCE = 16
+
+# A look at robots.txt must not touch a crawl's feeds, queue, cache, log or shared state.
+_RESET = (
+    "DUPEFILTER_CLASS",
+    "EXTENSIONS",
+    "FEEDS",
+    "HTTPCACHE_ENABLED",
+    "ITEM_PIPELINES",
+    "JOBDIR",
+    "SCHEDULER",
+    "SCHEDULER_PRIORITY_QUEUE",
+    "SPIDER_MIDDLEWARES",
+    "STATS_CLASS",
+)
+
+
+class Project:
+    def __init__(self, settings: Settings, opts: Namespace) -> None:
+        self._settings = settings = settings.copy()
+        self._spider_class: Any = type("Robots", (Spider,), {"name": "robots"})
+        if opts.spider:
+            self._adopt_spider(opts.spider)
+        if is_chosen(settings, "ROBOTSTXT_OBEY") and not settings.getbool("ROBOTSTXT_OBEY"):
+            note("ROBOTSTXT_OBEY is False here; this is what it would do if it were True")
+        self._forced = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent}
+        self._forced = {name: value for name, value in self._forced.items() if value is not None}
+        settings.setdict({"ROBOTSTXT_OBEY": True, "REP_DRY_RUN": False}, _ABOVE_ALL)
+        try:
+            self._force_everywhere()
+            crawler = Crawler(self._spider_class, settings)
+            crawler.addons.load_settings(crawler.settings)
+            policies = Policies(crawler.settings)
+        except (ValueError, ImportError) as error:
+            raise BadInput(error) from None
+        policies.log_warnings()
+        crawler.spider = self._spider_class()
+        self.policy: Policy = policies.base
+        self.targets = Targets(crawler, policies)
+
+    def _adopt_spider(self, name: str) -> None:
+        loader = get_spider_loader(self._settings)
+        if name not in loader.list():
+            known = ", ".join(sorted(loader.list())) or "none; is this a project's folder?"
+            raise BadInput(f"no spider is named {name!r} (spiders: {known})")
+        spider = loader.load(name)
+        spider.update_settings(self._settings)
+        for attribute in ("user_agent", "http_user", "http_pass", "http_auth_domain"):
+            if hasattr(spider, attribute):
+                setattr(self._spider_class, attribute, getattr(spider, attribute))
+
+    def _force_everywhere(self) -> None:
+        """--mode and --agent also win over REP_SITES."""
+        Policies(self._settings)  # a bad table is reported in the user's own terms
+        self._settings.setdict(self._forced, _ABOVE_ALL)
+        sites = self._settings.getdict(SITES)
+        forced = {site: {**values, **self._forced} for site, values in sites.items()}
+        self._settings.set(SITES, forced, _ABOVE_ALL)
+
+    def read(self, path: str) -> Answer:
+        """A local file, as if a server had sent it."""
+        try:
+            with Path(path).open("rb") as file:
+                body, cut = read_body(file.read(self.policy.max_size + 1), "", self.policy.max_size)
+        except Exception as error:  # the file system's, or zlib's for a broken .gz
+            raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+        return Answer("", time(), 200, body, cut)
+
+    def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:
+        """One attempt for each origin, through the project's downloader middlewares."""
+        answers: dict[str, Answer] = {}
+        pending = iter({target.origin: target for target in targets}.values())
+
+        async def start(spider: Spider) -> AsyncIterator[Any]:
+            await _fetch_all(spider.crawler, pending, answers)
+            return
+            yield
+
+        self._spider_class.start = start
+        failures = _crawl(self._spider_class, self._crawl_settings())
+        if failures or any(target.origin not in answers for target in targets):
+            cause = failures[0].getErrorMessage() if failures else "interrupted"
+            raise BadInput(f"could not fetch robots.txt: {cause}")
+        return answers
+
+    def _crawl_settings(self) -> Settings:
+        settings = self._settings.copy()
+        settings.setdict({name: getattr(default_settings, name) for name in _RESET}, _ABOVE_ALL)
+        off: dict[str, Any] = {"REP_AUDIT_DIR": None, "REP_REDIS_URL": None, "EXTENSIONS_BASE": {}}
+        settings.setdict(off, _ABOVE_ALL)
+        # Above the project and its spiders, below -L and --logfile.
+        settings.setdict(
+            {"LOG_LEVEL": "ERROR", "LOG_FILE": None}, SETTINGS_PRIORITIES["cmdline"] - 1
+        )
+        settings.set("LOG_STDOUT", False, _ABOVE_ALL)
+        Addon().update_settings(settings)
+        return settings
+
+
+async def _fetch_all(
+    crawler: Crawler, pending: Iterator[Target], answers: dict[str, Answer]
+) -> None:
+    run = runtime_of(crawler)
+    assert run
+
+    async def work(done: Event) -> None:
+        try:
+            for target in pending:
+                route = Route.of(Request(target.origin), run.targets.user_agent(None))
+                answer = await run.fetcher.fetch(target, route)
+                if not run.lifetime.closing:
+                    answers[target.origin] = answer
+        finally:
+            done.fire()
+
+    workers = [Event() for _ in range(_FETCHES_AT_ONCE)]
+    for done in workers:
+        run.lifetime.spawn(work(done))
+    for done in workers:
+        await run.lifetime.wait(done)
+
+
+def _crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:
+    failures: list[Failure] = []
+    process: Any
+    if settings.getbool("TWISTED_REACTOR_ENABLED", True):
+        process = CrawlerProcess(settings)
+    else:
+        process = AsyncCrawlerProcess(settings)
+    crawl = process.crawl(spider_class)
+    (Deferred.fromFuture(crawl) if isinstance(crawl, Future) else crawl).addErrback(failures.append)
+    process.start()
+    return failures

@@ -1,0 +1,54 @@
+"""The gap between requests as the server measures it. Times come in as arguments."""
+
+from math import inf
+
+PATIENCE = 10.0
+"""Seconds after which a request with no reply is taken to have arrived."""
+
+_TRUSTED_AFTER = 3
+_MARGIN = 0.05
+_MIN_MARGIN = 0.03
+
+
+class Gaps:
+    """When the next request may leave, so that it arrives a full delay after the last one.
+
+    A client cannot see a request arrive. A connection to open or a busy event loop makes one late
+    and the next look early, so counting from the send gives short gaps. The first byte of the
+    reply is proof of arrival, and the delay counts from there. So that a slow server is not
+    visited less often than it allows, the time of its fastest reply, less a margin, is taken off.
+    """
+
+    __slots__ = ("_fastest", "_replies", "answered_at", "sent_at")
+
+    def __init__(self) -> None:
+        self.sent_at = -inf
+        self.answered_at: float | None = -inf
+        self._fastest = inf
+        self._replies = 0
+
+    def send(self, now: float) -> None:
+        self.sent_at, self.answered_at = now, None
+
+    def answer(self, sent_at: float, now: float, *, is_page: bool) -> None:
+        """Note the reply to, or the failure of, the request that left at *sent_at*."""
+        if is_page:
+            self._fastest = min(self._fastest, now - sent_at)
+            self._replies += 1
+        if sent_at == self.sent_at:
+            self.answered_at = now
+
+    def visit(self, at: float) -> None:
+        """Note a request that was answered at *at*, before the host was known to be paced."""
+        if self.answered_at is not None and at > self.answered_at:
+            self.sent_at = self.answered_at = at
+
+    def next_at(self, delay: float) -> float:
+        if not delay:
+            return -inf
+        margin = max(delay * _MARGIN, _MIN_MARGIN)
+        credit = max(self._fastest - margin, 0) if self._replies >= _TRUSTED_AFTER else 0
+        if self.answered_at is None and credit >= delay:  # even its fastest reply takes longer
+            return self.sent_at + margin + delay
+        answered_at = inf if self.answered_at is None else self.answered_at
+        return min(max(answered_at - credit, self.sent_at), self.sent_at + PATIENCE) + delay
