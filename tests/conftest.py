@@ -1,0 +1,54 @@
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from .crawling import ROOT
+from .servers import Server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=400,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(*args, **kwargs):
+        servers.append(Server(*args, **kwargs))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real robots.txt files by name. They are not part of the project."""
+    folder = Path(os.environ.get("CORPUS", ROOT.parent / "shared" / "corpus"))
+    files = {}
+    for path in folder.glob("*.tar.xz"):
+        with tarfile.open(path) as archive:
+            files.update((m.name, archive.extractfile(m).read()) for m in archive if m.isfile())
+    if not files:
+        pytest.skip("no corpus: set CORPUS to a folder with a .tar.xz of real robots.txt files")
+    return files
+
+
+def needs(what, found, how):
+    """Skip without a program, unless the run has promised to provide it."""
+    if not found:
+        if os.environ.get("REQUIRE_SERVICES"):
+            pytest.fail(f"{what} is missing, and REQUIRE_SERVICES is set")
+        pytest.skip(f"{what} is not on PATH: {how}")
+    return found

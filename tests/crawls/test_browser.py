@@ -1,0 +1,47 @@
+"""scrapy-playwright with a real Chromium."""
+
+import shutil
+
+import pytest
+
+from ..conftest import needs
+from ..crawling import REACTOR, crawl
+from ..servers import Reply, gaps, redirect
+
+pytestmark = pytest.mark.skipif(REACTOR != "asyncio", reason="run under the asyncio reactor only")
+
+HANDLER = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
+PAGE = Reply('<html><head><link rel="icon" href="data:,"></head><body>page</body></html>')
+
+
+@pytest.fixture
+def browser():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    # Chromium must talk to nothing but the tests' servers.
+    flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    program = needs("chromium", found, "apt-get install chromium")
+    return {
+        "DOWNLOAD_HANDLERS": {"http": HANDLER, "https": HANDLER},
+        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": program, "args": flags},
+    }
+
+
+def in_browser(urls):
+    return [{"url": url, "meta": {"playwright": True}} for url in urls]
+
+
+def test_robots_txt_is_plain_http_a_banned_page_never_opens_and_the_delay_holds(serve, browser):
+    site = serve("Disallow: /p0; Crawl-delay: 0.5", page=PAGE)
+    result = crawl(in_browser(site.urls(5)), browser)
+    assert site.paths == ["/robots.txt", "/p1", "/p2", "/p3", "/p4"]
+    assert result.reasons == ["disallow"]
+    assert result.stats["playwright/page_count"] == 4
+    assert min(gaps(site)) >= 0.5
+
+
+def test_the_browsers_own_requests_are_beyond_sight_as_the_docs_say(serve, browser):
+    routes = {"/hop": redirect("/no/page"), "/no/page": '<html><img src="/no/image"></html>'}
+    site = serve("Disallow: /no", routes)
+    assert not crawl(in_browser([site.url("/hop")]), browser).errors
+    assert {"/no/page", "/no/image"} <= set(site.pages)

@@ -1,0 +1,217 @@
+"""Several processes and a real Redis."""
+
+import shutil
+import socket
+import subprocess
+import threading
+import time
+
+import pytest
+import redis
+from scrapy import Request
+from scrapy_redis.spiders import RedisSpider
+
+from ..conftest import needs
+from ..crawling import Crawl, Probe, crawl
+from ..servers import Reply, free_port, gaps, robots, wait_until
+
+PASSWORD = "s3cret-word"
+
+
+class RedisServer:
+    def __init__(self, program, folder):
+        self.port = free_port()
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        self.settings = {"REP_REDIS_URL": self.url}
+        self.client = redis.Redis.from_url(self.url)
+        options = {"port": self.port, "bind": "127.0.0.1", "save": "", "dir": folder}
+        options["requirepass"] = PASSWORD
+        self._command = [program, *(str(x) for k, v in options.items() for x in (f"--{k}", v))]
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_until(self._listens)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def keys(self, kind=""):
+        return self.client.keys(f"scrapy-rep:v1:{kind}*")
+
+
+@pytest.fixture
+def store(tmp_path):
+    program = needs("redis-server", shutil.which("redis-server"), "apt-get install redis-server")
+    server = RedisServer(program, tmp_path)
+    server.start()
+    yield server
+    server.client.close()
+    server.stop()
+
+
+def test_three_processes_make_one_fetch_and_no_short_gap(serve, store):
+    site = serve(Reply(robots("Disallow: /no; Crawl-delay: 0.4"), delay=1))
+    workers = [Crawl([*site.urls(4, f"/{n}-"), site.url("/no")], store.settings) for n in range(3)]
+    results = [worker.result() for worker in workers]
+    assert (site.robots_fetches, len(site.pages)) == (1, 12)
+    assert min(gaps(site)) >= 0.4
+    assert [result.reasons for result in results] == [["disallow"]] * 3
+    assert store.client.keys() == store.keys() != []
+    assert -1 not in [store.client.pttl(key) for key in store.keys()]
+
+
+def test_another_worker_fetches_when_the_fetcher_dies(serve, store):
+    site = serve([Reply("", delay=600), robots("Disallow: /p0")])
+    doomed = Crawl([site.url("/never")], store.settings)
+    wait_until(lambda: site.hits)
+    survivor = Crawl(site.urls(2), store.settings)
+    doomed.kill()
+    assert survivor.result().reasons == ["disallow"]
+    assert site.paths == ["/robots.txt", "/robots.txt", "/p1"]
+
+
+def test_a_slow_fetcher_keeps_its_lease(serve, store):
+    site = serve(Reply(robots("Disallow:"), delay=5))
+    for worker in [Crawl([site.url(f"/{n}")], store.settings) for n in range(2)]:
+        assert len(worker.result().pages) == 1
+    assert site.robots_fetches == 1
+
+
+def test_a_worker_killed_in_its_turn_holds_nobody_for_good(serve, store):
+    site = serve("Crawl-delay: 0.3", {"/hang": Reply(delay=600)})
+    doomed = Crawl([site.url("/hang")], store.settings)
+    wait_until(lambda: site.pages)
+    survivor = Crawl(site.urls(3), store.settings)
+    doomed.kill()
+    assert len(survivor.result().pages) == 3
+    assert min(gaps(site)) >= 0.3
+
+
+def test_a_restart_of_redis_loses_no_request_and_sharing_resumes(serve, store):
+    site = serve("Crawl-delay: 0.2")
+    worker = Crawl(site.urls(30), store.settings)
+    wait_until(lambda: len(site.pages) >= 2)
+    store.stop()
+    before = len(site.pages)
+    wait_until(lambda: len(site.pages) >= before + 4)
+    store.start()
+    wait_until(lambda: store.keys("turn"))
+    result = worker.result()
+    assert sorted(site.pages) == sorted(f"/p{n}" for n in range(30))
+    assert min(gaps(site)) >= 0.2
+    assert len(result.logged("Lost Redis", "WARNING")) == len(result.logged("sharing again")) == 1
+    assert not any(PASSWORD in text for _, _, text in result.log)
+
+
+class Ticking(Probe):
+    """Notes each tenth of a second that the event loop gets to run."""
+
+    async def start(self):
+        from scrapy.utils.asyncio import create_looping_call
+
+        create_looping_call(lambda: self.notes.append(time.monotonic())).start(0.1)
+        async for request in super().start():
+            yield request
+
+
+def test_a_hanging_redis_does_not_block_the_event_loop(serve, store):
+    site = serve("Crawl-delay: 0.1")
+    worker = Crawl(site.urls(10), store.settings, Ticking)
+    wait_until(lambda: site.pages)
+    store.client.execute_command("CLIENT", "PAUSE", 60_000)
+    paused = time.monotonic()
+    result = worker.result()
+    assert len(result.pages) == 10
+    assert len(result.logged("Lost Redis", "WARNING")) == 1
+    # The call that finds the outage takes two seconds, and the loop ran during it.
+    assert any(paused + 0.6 < tick < paused + 1.9 for tick in result.notes)
+
+
+def test_a_pause_reaches_a_worker_on_a_host_with_no_delay(serve, store):
+    busy = Reply("", 429, {"Retry-After": "5"})
+    site = serve(routes={"/busy": busy}, page=Reply(delay=0.1))
+    told = threading.Event()
+    site.routes["/first"] = lambda hit: told.wait(60) and Reply()
+    other = Crawl([site.url("/first")], store.settings, then=[site.url("/second")])
+    wait_until(lambda: site.pages)
+    crawl([site.url("/busy")], {**store.settings, "RETRY_ENABLED": False})
+    time.sleep(1.5)
+    told.set()
+    assert len(other.result().pages) == 2
+    assert site.pages == ["/first", "/busy", "/second"]
+    assert gaps(site)[-1] >= 5
+
+
+def test_a_host_with_no_delay_costs_no_round_trip_per_request(serve, store):
+    site = serve("Disallow: /no")
+    result = crawl(site.urls(300), store.settings)
+    calls = store.client.info("commandstats")["cmdstat_eval"]["calls"]
+    assert len(result.pages) == 300
+    assert calls <= 10 + 4 * result.stats["elapsed_time_seconds"]
+
+
+@pytest.mark.parametrize("damage", ["garbage", "cut short", "wrong type"])
+def test_a_corrupt_value_is_a_miss(serve, store, damage):
+    site = serve("Crawl-delay: 0.05; Disallow: /p0")
+    crawl([site.url("/a")], store.settings)
+    [copy] = store.keys("robots")
+    good = store.client.get(copy)
+    others = ["turn:127.0.0.1", "pauses", f"fetching:{site.origin}"]
+    for key in [copy, *(f"scrapy-rep:v1:{name}" for name in others)]:
+        store.client.delete(key)
+        if damage == "wrong type":
+            store.client.lpush(key, "x")
+        else:
+            store.client.set(key, b"\x80\x04junk" if damage == "garbage" else good[:-8], ex=3600)
+    result = crawl(site.urls(2), store.settings)
+    assert (site.robots_fetches, site.pages, result.reasons) == (2, ["/a", "/p1"], ["disallow"])
+    assert not result.logged("Lost Redis")
+
+
+@pytest.mark.parametrize("url", ["redis://:{}@127.0.0.1:{}", "redis://:a/{}@127.0.0.1:{}", "{}:{}"])
+def test_an_unusable_redis_stops_the_crawl_without_showing_the_password(serve, url):
+    site = serve()
+    result = crawl(
+        [site.url()], {"REP_REDIS_URL": url.format(PASSWORD, free_port())}, may_fail=True
+    )
+    assert "REP_REDIS_URL" in result.failure
+    assert PASSWORD not in result.failure + str(result.log)
+    assert site.paths == []
+
+
+class Distributed(RedisSpider):
+    name = "distributed"
+    max_idle_time = 3
+
+    def parse(self, response):
+        for link in response.css("a::attr(href)").getall():
+            yield Request(response.urljoin(link))
+
+
+def test_scrapy_redis_with_two_workers_fetches_each_page_once(serve, store):
+    def links(hit):
+        paths = [f"/p{n}?s={hash(hit.path)}" for n in range(8)] + ["/no"]
+        return "<html>" + "".join(f'<a href="{path}">x</a>' for path in paths)
+
+    site = serve("Disallow: /no; Clean-param: s; Crawl-delay: 0.2", page=links)
+    settings = {
+        **store.settings,
+        "REDIS_URL": store.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+        "CONCURRENT_REQUESTS": 2,
+    }
+    for start in ("/one", "/two"):
+        store.client.rpush("distributed:start_urls", f'{{"url": "{site.url(start)}"}}')
+    workers = [Crawl([], settings, Distributed, redis_batch_size=1) for _ in range(2)]
+    results = [worker.result() for worker in workers]
+    assert sorted(site.pages) == ["/one", *(f"/p{n}" for n in range(8)), "/two"]
+    assert site.robots_fetches == 1
+    assert min(gaps(site)) >= 0.2
+    assert all(result.stats["rep/slowed"] for result in results)

@@ -1,0 +1,321 @@
+"""Gaps as the server measures them. Only lower bounds and orders: speed is for the benchmarks."""
+
+import time
+from datetime import datetime, timedelta, timezone
+from email.utils import formatdate
+
+import pytest
+from scrapy import signals
+from scrapy.core.engine import ExecutionEngine
+from scrapy.exceptions import CloseSpider
+
+from ..crawling import BY_HAND, Probe, crawl
+from ..servers import Reply, gaps, redirect, robots
+
+DELAY = 0.2
+PACED = f"Crawl-delay: {DELAY}"
+THROTTLE = {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.01}
+# With no delay at all, Scrapy starts a slot's whole queue at once, whatever its concurrency.
+ONE_AT_A_TIME = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "DOWNLOAD_DELAY": 0.05}
+OTHER_QUEUE = {"SCHEDULER_PRIORITY_QUEUE": "scrapy.pqueues.ScrapyPriorityQueue"}
+
+
+class SlotWatcher(Probe):
+    def parse(self, response):
+        slot = self.crawler.engine.downloader.slots[response.meta["download_slot"]]
+        self.notes.append((slot.delay, {slot.download_delay() for _ in range(20)}))
+        return super().parse(response)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        THROTTLE,
+        {**THROTTLE, "AUTOTHROTTLE_MAX_DELAY": 0.05, "AUTOTHROTTLE_TARGET_CONCURRENCY": 8},
+        {"DOWNLOAD_DELAY": 0.1},
+        BY_HAND,
+        OTHER_QUEUE,
+    ],
+    ids=["plain", "throttle", "low maximum", "faster delay", "by hand", "other queue"],
+)
+def test_no_gap_is_short_and_the_slot_shows_the_floor(serve, settings):
+    site = serve("Crawl-delay: 0.4")
+    result = crawl(site.urls(6), settings, SlotWatcher)
+    assert len(site.pages) == 6
+    assert min(gaps(site)) >= 0.4
+    assert min(delay for delay, _ in result.notes) == 0.4
+    assert result.stats["rep/slowed"] == 6
+    assert result.stats["rep/wait_seconds/delay"] > 0
+    assert len(result.logged('0.4 s between requests (line 2, "Crawl-delay: 0.4")')) == 1
+    assert len(result.logged("CONCURRENT_REQUESTS")) == (settings in (BY_HAND, OTHER_QUEUE))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"DOWNLOAD_DELAY": 0.25}, {"DOWNLOAD_SLOTS": {"127.0.0.1": {"delay": 0.25}}}]
+)
+def test_a_slower_delay_keeps_its_value_and_its_jitter(serve, settings):
+    site = serve(PACED)
+    result = crawl(site.urls(6), settings, SlotWatcher)
+    assert all(delay == 0.25 and len(draws) > 1 for delay, draws in result.notes)
+    assert min(gaps(site)) >= DELAY
+
+
+def test_autothrottle_may_go_slower(serve):
+    site = serve("Crawl-delay: 0.1", page=Reply(delay=0.3))
+    result = crawl(site.urls(2), THROTTLE, SlotWatcher)
+    assert result.notes[0][0] >= 0.3
+
+
+def test_retries_are_paced(serve):
+    cut_short = Reply("half", headers={"Content-Length": "999"})
+    site = serve(PACED, {"/a": [Reply("", 500), cut_short, Reply()]})
+    assert crawl([site.url("/a")]).urls == [site.url("/a")]
+    assert site.pages == ["/a"] * 3
+    assert min(gaps(site)) >= DELAY
+
+
+def test_redirects_from_other_hosts_are_paced(serve):
+    slow = serve(PACED, host="slow.test")
+    others = [serve(page=lambda hit: redirect(slow.url(hit.path)), host=f"{n}.test") for n in "ab"]
+    result = crawl([url for site in others for url in site.urls(3, f"/{site.host}")])
+    assert len(result.pages) == len(slow.pages) == 6
+    assert min(gaps(slow)) >= DELAY
+
+
+def test_a_redirect_does_not_carry_the_floor_to_another_host(serve):
+    free = serve(host="free.test")
+    slow = serve(PACED, page=redirect(free.url("/a")), host="slow.test")
+    result = crawl([slow.url()], spider=SlotWatcher)
+    assert (free.pages, result.notes) == (["/a"], [(0, {0})])
+
+
+def test_a_users_own_slots_are_paced(serve):
+    site = serve(PACED)
+    requests = [{"url": url, "meta": {"download_slot": url}} for url in site.urls(6)]
+    result = crawl(requests)
+    assert all(page.meta["download_slot"] == page.url for page in result.pages)
+    assert len(site.pages) == 6
+    assert min(gaps(site)) >= DELAY
+
+
+def test_the_floor_is_per_host_name_across_ports(serve):
+    one, two = serve(PACED, host="a.test"), serve("Disallow:", host="a.test")
+    crawl([one.url()], then=[two.url("/a"), one.url("/b"), two.url("/c")])
+    assert len(one.pages + two.pages) == 4
+    assert min(gaps(one, two)) >= DELAY
+
+
+class Collector(SlotWatcher):
+    def parse(self, response):
+        output = super().parse(response)
+        self.crawler.engine.downloader._slot_gc(age=-60)
+        assert not self.crawler.engine.downloader.slots
+        return output
+
+
+def test_the_floor_outlives_collected_slots(serve):
+    site = serve(PACED)
+    result = crawl([site.url()], spider=Collector, then=site.urls(3))
+    assert [delay for delay, _ in result.notes] == [DELAY] * 4
+    assert min(gaps(site)) >= DELAY
+
+
+@pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by hand"])
+def test_no_burst_after_slow_replies(serve, way):
+    replies = [Reply(delay=0.9), Reply(delay=0.6), Reply(delay=0.3), Reply()]
+    site = serve(PACED, page=replies)
+    crawl(site.urls(7), {**way, "CONCURRENT_REQUESTS_PER_DOMAIN": 3})
+    assert len(site.pages) == 7
+    assert min(gaps(site)) >= DELAY
+
+
+def test_a_slow_handshake_does_not_shorten_the_next_gap(serve):
+    site = serve(Reply(robots(PACED), headers={"Connection": "close"}), tls=True)
+    site.handshake_delay = 0.3
+    crawl(site.urls(4))
+    assert len(site.pages) == 4
+    assert min(gaps(site)) >= DELAY
+
+
+class Dawdler:
+    def process_request(self, request):
+        if request.url.endswith(("1", "3")):
+            time.sleep(0.15)
+
+
+def test_a_slow_later_middleware_does_not_shorten_the_next_gap(serve):
+    site = serve(PACED)
+    crawl(site.urls(5), {"DOWNLOADER_MIDDLEWARES": {Dawdler: 800}})
+    assert len(site.pages) == 5
+    assert min(gaps(site)) >= DELAY
+
+
+def test_request_rate(serve):
+    site = serve("Crawl-delay: 0.05; Request-rate: 300/1m")
+    result = crawl(site.urls(3))
+    assert min(gaps(site)) >= 0.2
+    assert result.logged("Request-rate: 300/1m")
+
+
+def test_delays_can_be_switched_off(serve):
+    site = serve("Crawl-delay: 200")
+    assert len(crawl(site.urls(3), {"REP_CRAWL_DELAY": False}).pages) == 3
+
+
+def test_an_excess_delay_is_refused_or_clamped(serve):
+    site = serve("Crawl-delay: 301")
+    result = crawl(site.urls(3))
+    assert (site.pages, result.reasons) == ([], ["excess_delay"] * 3)
+    assert len(result.logged("REP_MAX_DELAY", "WARNING")) == 1
+    site.hits.clear()
+    crawl(site.urls(3), {"REP_MAX_DELAY": DELAY, "REP_ON_EXCESS_DELAY": "clamp"})
+    assert len(site.pages) == 3
+    assert min(gaps(site)) >= DELAY
+
+
+def hours(first, last):
+    now = datetime.now(timezone.utc)
+    return "Visit-time: {:%H%M}-{:%H%M}".format(
+        *(now + timedelta(minutes=m) for m in (first, last))
+    )
+
+
+@pytest.mark.parametrize(
+    ("window", "settings", "reasons"),
+    [
+        ((-10, 10), {"REP_VISIT_TIME": "refuse"}, []),
+        ((30, 40), {"REP_VISIT_TIME": "ignore"}, []),
+        ((30, 40), {"REP_VISIT_TIME": "refuse"}, ["visit_time"]),
+        ((90, 100), {}, ["visit_time"]),
+    ],
+)
+def test_visit_time(serve, window, settings, reasons):
+    site = serve(hours(*window))
+    assert crawl([site.url("/a")], settings).reasons == reasons
+    assert site.pages == ([] if reasons else ["/a"])
+
+
+class JustBeforeFour(Probe):
+    """Sets the wall clock of its process to a second and a half before 04:00 UTC."""
+
+    async def start(self):
+        from scrapy_rep import _middleware
+
+        started = time.monotonic()
+        self.notes.append(started)
+        _middleware.time = lambda: 4 * 3600 - 1.5 + time.monotonic() - started
+        async for request in super().start():
+            yield request
+
+
+@pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by hand"])
+def test_requests_wait_for_opening_time(serve, way):
+    site = serve("Visit-time: 0400-0845")
+    result = crawl(site.urls(20), way, JustBeforeFour)
+    assert len(result.pages) == 20
+    assert site.hits[1].time >= result.notes[0] + 1.5
+
+
+@pytest.mark.parametrize(
+    ("status", "value", "settings"),
+    [(429, "1", {}), (503, "date", {}), (429, "9999", {"REP_MAX_DELAY": 1}), (429, "1", BY_HAND)],
+)
+def test_retry_after_pauses_the_host(serve, status, value, settings):
+    def busy(hit):
+        later = formatdate(time.time() + 2.1, usegmt=True)
+        return Reply("", status, {"Retry-After": later if value == "date" else value})
+
+    site = serve(page=[busy, Reply()])
+    # The other requests are past every middleware by then, and wait in the download slot.
+    result = crawl(site.urls(6), {**settings, **ONE_AT_A_TIME})
+    assert len(result.pages) == 6
+    assert gaps(site)[1] >= 1
+    assert result.stats["rep/paused"] == 1
+
+
+class Stopper(Probe):
+    """Closes the spider once it has *enough* pages, and notes what Scrapy holds where."""
+
+    def parse(self, response):
+        super().parse(response)
+        if len(self.pages) == self.enough:
+            engine = self.crawler.engine
+            self.notes = [len(engine.downloader.active), len(engine._slot.scheduler)]
+            raise CloseSpider("enough")
+
+
+@pytest.mark.parametrize("trouble", ["delay", "hours", "outage"])
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_held_requests_stay_in_the_scheduler_and_slow_nobody(serve, tmp_path, trouble, on_disk):
+    file = {"delay": "Crawl-delay: 200", "hours": hours(30, 40), "outage": Reply("", 503)}[trouble]
+    slow = [serve(file, host=f"slow{n}.test") for n in range(6)]
+    free = serve(host="free.test", page=Reply(delay=0.01))
+    settings = {"CONCURRENT_REQUESTS": 4, "REP_UNREACHABLE_WAIT": 3600}
+    settings["JOBDIR"] = str(tmp_path) if on_disk else None
+    urls = [url for site in slow for url in site.urls(10)] + free.urls(30)
+    result = crawl(urls, settings, Stopper, enough=30)
+    assert len(free.pages) == 30
+    assert [site.pages for site in slow] == [[]] * 6
+    assert result.notes[1] == 60
+    assert not result.errors
+
+
+def test_priorities_within_a_host_stand(serve):
+    site = serve(Reply(robots("Crawl-delay: 0.05"), delay=1))
+    priorities = [0, 0, 5, -1, 9, 0, 5]
+    crawl([{"url": site.url(f"/{n}"), "priority": p} for n, p in enumerate(priorities)])
+    assert site.pages == ["/4", "/2", "/6", "/0", "/1", "/5", "/3"]
+
+
+class EmptyCounter(Probe):
+    async def start(self):
+        self.crawler.signals.connect(self.empty, signals.scheduler_empty)
+        async for request in super().start():
+            yield request
+
+    def empty(self):
+        self.notes.append(1)
+
+
+def test_a_hold_is_one_timer_and_says_what_it_holds(serve):
+    site = serve("Crawl-delay: 1.2", host="a.test")
+    result = crawl(site.urls(2), {"LOGSTATS_INTERVAL": 0.3}, EmptyCounter)
+    assert result.stats["finish_reason"] == "finished"
+    assert len(site.pages) == 2
+    assert len(result.notes) < 30
+    assert result.logged("Holding 2 waiting requests: a.test 2 (delay, about 2 s)")
+    assert result.stats["rep/held_max"] == 2
+
+
+class NoHeartbeat(Probe):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        ExecutionEngine._SLOT_HEARTBEAT_INTERVAL = 3600
+
+
+def test_a_hold_wakes_the_engine_itself(serve):
+    site = serve(PACED)
+    assert len(crawl(site.urls(3), spider=NoHeartbeat).pages) == 3
+
+
+class Zeroing:
+    """What scrapy-zyte-api does: a renamed slot, with its delay set to nothing."""
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    def process_request(self, request):
+        request.meta["download_slot"] = "api@127.0.0.1"
+        self.crawler.engine.downloader._get_slot(request)[1].delay = 0
+
+
+def test_a_renamed_slot_with_no_delay_is_paced(serve):
+    site = serve(PACED)
+    crawl(site.urls(4), {"DOWNLOADER_MIDDLEWARES": {Zeroing: 633}})
+    assert len(site.pages) == 4
+    assert min(gaps(site)) >= DELAY

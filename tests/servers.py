@@ -1,0 +1,201 @@
+"""Loopback servers that record what they receive."""
+
+import contextlib
+import datetime
+import socket
+import ssl
+import struct
+import tempfile
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+
+def robots(text):
+    """A file in the notation of the examples: ";" ends a line, and "*" is the first group."""
+    text = "\n".join(line.strip() for line in text.split(";")) + "\n"
+    return text if text.lower().startswith("user-agent") else "User-agent: *\n" + text
+
+
+@dataclass
+class Reply:
+    body: object = "<html><body>page</body></html>"
+    """Text, bytes, or an iterator of bytes that is sent with no length."""
+    status: int = 200
+    headers: object = field(default_factory=dict)
+    delay: float = 0
+    reset: bool = False
+
+
+def redirect(location, status=302):
+    return Reply("", status, {"Location": location})
+
+
+@dataclass
+class Hit:
+    time: float
+    method: str
+    path: str
+    headers: object
+
+
+class Server:
+    """A route is text, a Reply, a function of the Hit, or a list of those whose last repeats."""
+
+    def __init__(self, robots_txt=None, routes=None, host="127.0.0.1", tls=False, page=None):
+        if isinstance(robots_txt, str):
+            robots_txt = Reply(robots(robots_txt), headers={"Content-Type": "text/plain"})
+        self.routes = {"/robots.txt": robots_txt or Reply("no such file", 404), **(routes or {})}
+        self.page = page or Reply()
+        self.hits = []
+        self.closed = threading.Event()
+        self._http = (_Http6 if ":" in host else _Http)(("::1" if ":" in host else "127.0.0.1", 0))
+        self._http.owner = self
+        self._http.tls = _tls_context() if tls else None
+        self.host, self.port = host, self._http.server_address[1]
+        name = f"[{host}]" if ":" in host else host
+        self.origin = f"http{'s' * tls}://{name}:{self.port}"
+        threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
+
+    def url(self, path="/"):
+        return self.origin + path
+
+    def urls(self, count, prefix="/p"):
+        return [self.url(f"{prefix}{number}") for number in range(count)]
+
+    @property
+    def paths(self):
+        return [hit.path for hit in self.hits]
+
+    @property
+    def pages(self):
+        return [path for path in self.paths if not path.endswith("/robots.txt")]
+
+    @property
+    def robots_fetches(self):
+        return len(self.hits) - len(self.pages)
+
+    def answer(self, hit):
+        self.hits.append(hit)
+        path = hit.path if hit.path.startswith("/") else urlsplit(hit.path).path
+        route = self.routes.get(path, self.page)
+        if isinstance(route, list):
+            route = route.pop(0) if len(route) > 1 else route[0]
+        reply = route(hit) if callable(route) else route
+        return reply if isinstance(reply, Reply) else Reply(reply)
+
+    def close(self):
+        if not self.closed.is_set():
+            self.closed.set()
+            self._http.shutdown()
+            self._http.server_close()
+
+
+def gaps(*servers):
+    """The seconds between all requests that the servers received, robots.txt included."""
+    times = sorted(hit.time for server in servers for hit in server.hits)
+    return [later - earlier for earlier, later in pairwise(times)]
+
+
+def wait_until(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        owner = self.server.owner
+        reply = owner.answer(Hit(time.monotonic(), self.command, self.path, self.headers))
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if owner.closed.wait(reply.delay) or reply.reset:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            return
+        body = reply.body.encode() if isinstance(reply.body, str) else reply.body
+        headers = list(reply.headers.items()) if isinstance(reply.headers, dict) else reply.headers
+        names = [name for name, _ in headers]
+        self.send_response_only(reply.status)
+        for name, value in headers:
+            self.send_header(name, value)
+        if "Content-Type" not in names:
+            self.send_header("Content-Type", "text/html")
+        if not isinstance(body, bytes) or "Content-Length" in names:
+            self.send_header("Connection", "close")
+        else:
+            self.send_header("Content-Length", len(body))
+        self.end_headers()
+        for chunk in [] if self.command == "HEAD" else [body] if isinstance(body, bytes) else body:
+            if owner.closed.is_set():
+                break
+            self.wfile.write(chunk)
+
+    do_HEAD = do_POST = do_CONNECT = do_GET
+
+    def log_message(self, *args):
+        pass
+
+
+class _Http(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, address):
+        super().__init__(address, _Handler)
+
+    def server_bind(self):  # the inherited one looks up the machine's name
+        self.socket.bind(self.server_address)
+        self.server_address = self.socket.getsockname()
+
+    def finish_request(self, request, client_address):
+        with contextlib.suppress(OSError):  # the crawler hangs up on purpose
+            if not self.tls:
+                super().finish_request(request, client_address)
+                return
+            time.sleep(getattr(self.owner, "handshake_delay", 0))
+            with self.tls.wrap_socket(request, server_side=True) as secured:
+                super().finish_request(secured, client_address)
+
+    def shutdown_request(self, request):
+        self.close_request(request)
+
+
+class _Http6(_Http):
+    address_family = socket.AF_INET6
+
+
+def _tls_context():
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
+    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    certificate = certificate.add_extension(
+        x509.SubjectAlternativeName([x509.DNSName("a.test")]), critical=False
+    )
+    pem = serialization.Encoding.PEM
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "server.pem")
+        path.write_bytes(
+            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+            + certificate.sign(key, hashes.SHA256()).public_bytes(pem)
+        )
+        context.load_cert_chain(path)
+    return context

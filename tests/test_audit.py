@@ -1,0 +1,167 @@
+"""REP_AUDIT_DIR, and ``scrapy robots audit`` on what it wrote."""
+
+import hashlib
+import json
+import resource
+import signal
+import tracemalloc
+
+import pytest
+
+from scrapy_rep.audit.checker import TrailChecker
+
+from .crawling import Crawl, Probe, crawl, scrapy_command
+from .servers import Reply, robots, wait_until
+
+FILE = robots("Allow: /; Disallow: /admin; Noindex: /draft; Clean-param: s")
+
+
+def read(folder):
+    lines = [line for log in folder.glob("*.jsonl") for line in log.read_text().splitlines()]
+    return [json.loads(line) for line in lines]
+
+
+def audit(folder, *options):
+    done = scrapy_command("robots", "audit", folder, *options)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def test_every_decision_is_recorded_and_judged_again(serve, tmp_path):
+    site, twin = serve(Reply(FILE)), serve(Reply(FILE), host="twin.test")
+    closed = serve(Reply("", 403))
+    requests = [
+        site.url("/admin").replace("//", "//me:secret@"),
+        site.url("/draft"),
+        site.url("/a?s=1").replace("//", "//me:secret@"),
+        {"url": site.url("/free"), "meta": {"dont_obey_robotstxt": True}},
+        twin.url("/admin"),
+        closed.url("/a"),
+    ]
+    sites = {"twin.test": {"REP_MODE": "cautious"}}
+    crawl(requests, {"REP_AUDIT_DIR": tmp_path, "REP_SITES": sites, "USER_AGENT": "Bot/1"})
+
+    digest = hashlib.sha256(FILE.encode()).hexdigest()
+    keys = ("allowed", "reason", "line", "sha256", "moved_to")
+    assert {record["url"]: [record[key] for key in keys] for record in read(tmp_path)} == {
+        site.url("/admin"): [True, None, 2, digest, None],
+        site.url("/draft"): [False, "noindex", 4, digest, None],
+        site.url("/a?s=1"): [True, None, 2, digest, site.url("/a")],
+        site.url("/a"): [True, None, 2, digest, None],
+        site.url("/free"): [True, "bypass", None, None, None],
+        twin.url("/admin"): [False, "disallow", 3, digest, None],
+        closed.url("/a"): [False, "unauthorized", None, None, None],
+    }
+    assert {(record["version"], record["agent"]) for record in read(tmp_path)} == {(1, "Bot/1")}
+    about, stored = sorted((tmp_path / "robots").iterdir())
+    assert (stored.name, stored.read_text()) == (f"{digest}.txt", FILE)
+    assert json.loads(about.read_text())["status"] == 200
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*.*"))
+
+    done = audit(tmp_path, "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["records"], report["problems"]) == (0, 7, [])
+    assert report["sites"][site.origin] == {"allowed": 2, "noindex": 1, "rewritten": 1, "bypass": 1}
+
+
+# Version 1 as released. Every later release must read this.
+DIGEST = hashlib.sha256(b"User-agent: *\nDisallow: /no\nVisit-time: 0400-0845\n").hexdigest()
+RECORD = (
+    '{"version": 1, "time": "2026-01-02T04:00:00.000000+00:00", "url": "https://example.com/no",'
+    ' "agent": "Bot/1", "allowed": false, "reason": "disallow", "line": 2, "rule": "Disallow: /no",'
+    f' "moved_to": null, "sha256": "{DIGEST}", "status": 200, "access": "rules", "iis": false,'
+    ' "settings": {"REP_VISIT_TIME": "refuse"}}\n'
+)
+ALLOWED = RECORD.replace("com/no", "com/yes").replace(
+    'false, "reason": "disallow", "line": 2, "rule": "Disallow: /no"',
+    'true, "reason": null, "line": null, "rule": null',
+)
+
+
+def trail(folder, text):
+    (folder / "robots").mkdir(parents=True)
+    stored = folder / "robots" / f"{DIGEST}.txt"
+    stored.write_text("User-agent: *\nDisallow: /no\nVisit-time: 0400-0845\n")
+    (folder / "decisions-1.jsonl").write_text(text)
+    return stored
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "words"),
+    [
+        (RECORD + ALLOWED, 0, "2 records; all agree"),
+        (RECORD + ALLOWED[:50], 0, "unfinished last record"),
+        (
+            ALLOWED.replace("com/yes", "com/no"),
+            1,
+            ":1: https://example.com/no is recorded as allowed",
+        ),
+        (ALLOWED.replace("T04", "T03"), 1, "give refused (visit_time)"),
+        (RECORD.replace(DIGEST, "0" * 64), 1, "is not in the folder"),
+        (RECORD.replace(DIGEST, "../x"), 1, "not a valid record"),
+        ("[]\n\x1b{\n" + RECORD, 1, "1 records, 2 problems"),
+        (RECORD.replace('"version": 1', '"version": 2'), 2, "format version 2"),
+    ],
+    ids=range(8),
+)
+def test_what_audit_finds(tmp_path, text, status, words):
+    trail(tmp_path, text)
+    done = audit(tmp_path)
+    assert done.returncode == status
+    assert words in done.stdout + done.stderr
+
+
+def test_a_changed_file_does_not_match_its_hash(tmp_path):
+    stored = trail(tmp_path, RECORD)
+    stored.write_text(stored.read_text() + "# harmless\n")
+    done = audit(tmp_path)
+    assert (done.returncode, "does not match its hash" in done.stdout) == (1, True)
+
+
+def test_checking_takes_the_same_memory_for_any_number_of_records(tmp_path):
+    peaks = []
+    for count in (500, 5000):
+        trail(tmp_path / str(count), "".join(ALLOWED.replace("yes", str(n)) for n in range(count)))
+        checker = TrailChecker(tmp_path / str(count))
+        tracemalloc.start()
+        assert (list(checker.problems()), checker.records) == ([], count)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 50_000
+
+
+def test_processes_share_the_folder_and_kill_9_loses_no_record_of_a_fetch(serve, tmp_path):
+    site = serve("Disallow: /no", page=Reply(delay=0.02))
+    settings = {"REP_AUDIT_DIR": str(tmp_path)}
+    killed, other = Crawl(site.urls(5000, "/k"), settings), Crawl(site.urls(20), settings)
+    wait_until(lambda: sum(page.startswith("/k") for page in site.pages) > 20)
+    killed.kill()
+    other.result()
+    assert {site.url(page) for page in site.pages} <= {record["url"] for record in read(tmp_path)}
+    assert audit(tmp_path).returncode == 0
+
+
+def test_a_folder_that_cannot_be_made_stops_the_crawl_at_start(serve, tmp_path):
+    (tmp_path / "file").touch()
+    site = serve()
+    result = crawl([site.url()], {"REP_AUDIT_DIR": tmp_path / "file" / "audit"}, may_fail=True)
+    assert "REP_AUDIT_DIR: cannot write" in result.failure
+    assert site.paths == []
+
+
+class DiskFiller(Probe):
+    async def start(self):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        async for request in super().start():
+            yield request
+
+
+def test_a_full_disk_stops_the_crawl_and_nothing_goes_out_unrecorded(serve, tmp_path):
+    site = serve("Disallow: /no")
+    result = crawl(site.urls(50), {"REP_AUDIT_DIR": str(tmp_path)}, DiskFiller)
+    assert result.stats["finish_reason"] == "rep_audit_failed"
+    assert len(result.logged("REP_AUDIT_DIR: cannot write", "ERROR")) == 1
+    [log] = tmp_path.glob("*.jsonl")
+    assert 0 < len(site.pages) == log.read_text().count("\n")
+    assert audit(tmp_path).returncode == 0

@@ -1,0 +1,166 @@
+"""``scrapy robots check`` and ``lint``, as subprocesses."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from .crawling import scrapy_command
+from .servers import Reply, free_port, robots
+
+FILE = robots(
+    "Disallow: /norobots/; Allow: /norobots/index.html; Nosnippet: /a; Crawl-delay: 2;"
+    "Clean-param: s; User-agent: Named; Disallow: /"
+)
+
+
+@pytest.fixture
+def command(tmp_path):
+    (tmp_path / "robots.txt").write_text(FILE)
+
+    def run(*args, **kwargs):
+        done = scrapy_command("robots", *args, cwd=tmp_path, **kwargs)
+        assert "Traceback" not in (done.stderr or "")
+        return done
+
+    return run
+
+
+def records(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_check_fetches_only_robots_txt_and_explains(serve, command):
+    site = serve(Reply(FILE))
+    done = command("check", site.url("/norobots/index.html"), site.url("/a?s=1&t=2"))
+    assert (done.returncode, done.stderr, site.paths) == (1, "", ["/robots.txt"])
+    assert done.stdout.replace(site.origin, "") == (
+        "REFUSED  /norobots/index.html\n"
+        '  why            disallow: line 2, "Disallow: /norobots/"\n'
+        "  group          User-agent: * (first-match)\n"
+        "                   1 | User-agent: *\n"
+        "                 > 2 | Disallow: /norobots/\n"
+        "                   3 | Allow: /norobots/index.html\n"
+        "                   4 | Nosnippet: /a\n"
+        '  longest-match  allows it: line 3, "Allow: /norobots/index.html"\n'
+        "ALLOWED  /a?s=1&t=2\n"
+        "  why            no rule matches\n"
+        "  group          User-agent: * (first-match)\n"
+        "  cleaned        /a?t=2\n"
+        "  marks          nosnippet\n"
+        '  delay          2 s: line 5, "Crawl-delay: 2"\n'
+    )
+
+
+def test_check_offline_from_standard_input_as_json(command):
+    urls = "\ufeffhttps://me:secret@a.example/norobots/x\r\n\r\n/b\r\n"
+    done = command("check", "--file", "robots.txt", "--json", stdin=urls)
+    keys = ("url", "allowed", "reason", "line", "rule")
+    assert [[record[key] for key in keys] for record in records(done)] == [
+        ["https://a.example/norobots/x", False, "disallow", 2, "Disallow: /norobots/"],
+        ["/b", True, None, None, None],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        (["--mode", "longest-match"], 0),
+        (["-sREP_MODE=longest-match"], 0),
+        (["--mode", "longest-match", "--agent", "Named/1.0"], 1),
+    ],
+)
+def test_options(command, options, status):
+    done = command("check", "/norobots/index.html", "--file", "robots.txt", *options)
+    assert done.returncode == status
+
+
+def test_check_uses_the_projects_and_the_spiders_settings_and_leaves_its_files(
+    serve, command, tmp_path
+):
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = mine\n")
+    (tmp_path / "items.json").write_text("precious")
+    (tmp_path / "mine.py").write_text(
+        "import scrapy\n"
+        "SPIDER_MODULES = ['mine']; REP_MODE = 'longest-match'; JOBDIR = 'job'; LOG_FILE = 'log'\n"
+        "FEEDS = {'items.json': {'format': 'json', 'overwrite': True}}\n"
+        "class Named(scrapy.Spider):\n"
+        "    name = 'named'; custom_settings = {'USER_AGENT': 'Named/2'}\n"
+    )
+    site = serve(Reply(FILE))
+    url = site.url("/norobots/index.html")
+    assert command("check", url).returncode == 0
+    assert command("check", url, "--spider", "named").returncode == 1
+    assert site.hits[-1].headers["User-Agent"] == "Named/2"
+    assert (tmp_path / "items.json").read_text() == "precious"
+    assert not (tmp_path / "job").exists()
+    assert not (tmp_path / "log").exists()
+
+
+def test_check_says_what_became_of_robots_txt(serve, command):
+    urls = [serve(Reply("", status)).url() for status in (404, 403, 503)]
+    done = command("check", *urls, f"http://127.0.0.1:{free_port()}/", "--json")
+    reasons = [record["reason"] for record in records(done)]
+    assert (done.returncode, reasons) == (1, [None, "unauthorized", "unreachable", "unreachable"])
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ([], "expected check, lint or audit"),
+        (["check", "--bogus"], "unknown option"),
+        (["check"], "needs URLs"),
+        (["check", "example.com/a"], "not an http or https URL"),
+        (["check", "http://[bad/"], "not an http or https URL"),
+        (["check", "/a", "--file", "missing.txt"], "cannot read missing.txt"),
+        (["check", "/a", "--file", "robots.txt", "--mode", "x"], "REP_MODE must be one of"),
+        (["check", "/a", "--file", "robots.txt", "--spider", "x"], "no spider is named"),
+        (["lint"], "needs a file"),
+        (["lint", "."], "cannot read"),
+        (["audit", "."], "no audit trail"),
+        (["audit", "missing"], "not a folder"),
+    ],
+)
+def test_bad_usage(command, args, cause):
+    done = command(*args)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_lint_reports_the_allow_line(serve, command):
+    done = command("lint", "robots.txt")
+    unreachable, disagreement = done.stdout.splitlines()
+    assert done.returncode == 1
+    assert unreachable.startswith("robots.txt:3: first match never reaches")
+    assert disagreement.startswith("robots.txt:3: the modes disagree on /norobots/index.html")
+    assert disagreement.endswith("move line 3 above line 2")
+    site = serve(Reply(FILE))
+    proof = records(command("lint", site.url("/any"), "--json"))[1]
+    assert (proof["file"], proof["url"]) == (
+        site.url("/robots.txt"),
+        site.url("/norobots/index.html"),
+    )
+
+
+def test_lint_on_a_clean_and_on_a_missing_file(serve, command):
+    done = command("lint", serve("Disallow: /a").url())
+    assert (done.returncode, done.stdout) == (0, "")
+    done = command("lint", serve().url())
+    assert (done.returncode, "answered 404" in done.stderr) == (2, True)
+
+
+def test_colour_is_for_terminals_and_a_sites_escapes_never_get_there(command, tmp_path):
+    (tmp_path / "robots.txt").write_bytes(b"User-agent: *\n\x1b]0;x\x07\xff: 1\nDisallow: /\n")
+    for args in (["lint", "robots.txt"], ["check", "/a", "--file", "robots.txt"]):
+        assert "\x1b" not in command(*args).stdout
+        screen, terminal = pty.openpty()
+        to_terminal = {"capture_output": False, "stdout": terminal, "stderr": subprocess.PIPE}
+        command(*args, env={"TERM": "xterm", "NO_COLOR": ""}, **to_terminal)
+        shown = os.read(screen, 10000).decode()
+        os.close(screen)
+        os.close(terminal)
+        assert "\x1b[1m" in shown
+        assert "\\x1b]0;x\\x07\\xff" in shown
+        assert "\x1b]" not in shown

@@ -1,0 +1,42 @@
+import pytest
+
+from scrapy_rep._summary import MAX_TALLIED, Tally
+from scrapy_rep.pacing.gaps import PATIENCE, Gaps
+
+
+def after_replies(*latencies):
+    gaps = Gaps()
+    for number, latency in enumerate(latencies):
+        gaps.send(100 * number)
+        gaps.answer(100 * number, 100 * number + latency, is_page=True)
+    return gaps
+
+
+def test_the_delay_counts_from_the_reply():
+    assert after_replies(0.5).next_at(2) == 2.5
+
+
+def test_a_steady_servers_own_time_is_not_added_to_the_delay():
+    assert after_replies(0.5, 0.5, 0.5).next_at(2) == pytest.approx(200 + 2.1)
+    assert after_replies(0.5, 0.5, 1.5).next_at(2) == pytest.approx(200 + 3.1)
+
+
+def test_a_request_with_no_reply_holds_the_next_for_a_bounded_time():
+    gaps = after_replies(0.1, 0.1, 0.1)
+    gaps.send(300)
+    assert gaps.next_at(2) == 300 + PATIENCE + 2
+
+
+def test_requests_overlap_where_every_reply_outlasts_the_delay():
+    gaps = after_replies(5, 5, 5)
+    gaps.send(300)
+    assert gaps.next_at(2) == pytest.approx(302.1)
+
+
+def test_a_tally_keeps_the_frequent_names_in_bounded_memory():
+    tally = Tally()
+    for number in range(10 * MAX_TALLIED):
+        tally.add("often" if number % 10 == 0 else str(number))
+    assert tally.top(1) == [f"{MAX_TALLIED} often"]
+    assert len(tally.top(10 * MAX_TALLIED)) <= MAX_TALLIED
+    assert tally.total == 10 * MAX_TALLIED

@@ -1,0 +1,84 @@
+import gzip
+import zlib
+
+import pytest
+
+from scrapy_rep.sites.decompress import read_body
+from scrapy_rep.sites.outcome import Answer, Outcome, lifetime, outcome, retry_after
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [
+        ((200, 204, 206), Outcome.RULES),
+        ((301, 304, 400, 404, 410), Outcome.ABSENT),
+        ((401, 403), Outcome.UNAUTHORIZED),
+        ((407, 408, 429, 500, 503, 999), Outcome.RETRY),
+    ],
+)
+def test_statuses(statuses, expected):
+    assert {outcome(status) for status in statuses} == {expected}
+
+
+def test_errors():
+    assert {outcome(None, e) for e in (TimeoutError(), ConnectionResetError())} == {Outcome.RETRY}
+    assert {outcome(None, e) for e in (ConnectionRefusedError(), KeyError())} == {Outcome.FAILED}
+
+
+@pytest.mark.parametrize(
+    ("header", "ttl", "expected"),
+    [
+        ("", 86400, 86400),
+        ("public, Max-Age=3600", 86400, 3600),
+        ("max-age=999999", 86400, 86400),
+        ("max-age=5", 86400, 600),
+        ("max-age=5", 30, 30),
+        ("s-maxage=900, max-age=soon", 86400, 86400),
+    ],
+)
+def test_lifetime(header, ttl, expected):
+    assert lifetime(Answer("", 0, 200, cache_control=header), ttl) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        (b" 120 ", 120),
+        (b"Thu, 01 Jan 1970 00:01:40 GMT", 60),
+        (b"Thu, 01 Jan 1970 00:00:00 GMT", 0),
+        *((junk, None) for junk in (None, b"-1", b"nan", b"\xb2", b"Thu, 99 Jan 1970 00:00 GMT")),
+    ],
+)
+def test_retry_after(header, expected):
+    assert retry_after(header, 40) == expected
+
+
+TEXT = b"line\n" * 100
+
+
+def zstd_compress(data):
+    from scrapy_rep.sites.decompress import _library
+
+    try:
+        return _library("zstandard", "compression.zstd", "backports.zstd").compress(data)
+    except ImportError:
+        pytest.skip("this Scrapy comes with no zstd library")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [
+        ("gzip", gzip.compress),
+        ("", gzip.compress),
+        ("GZIP", lambda data: gzip.compress(data[:7]) + gzip.compress(data[7:]) + b"\0\0"),
+        ("gzip", bytes),
+        ("utf-8", bytes),
+        ("deflate", zlib.compress),
+        ("deflate", lambda data: zlib.compress(data)[2:-4]),
+        ("deflate, gzip", lambda data: gzip.compress(zlib.compress(data))),
+        ("zstd", zstd_compress),
+    ],
+)
+def test_decompression_keeps_the_whole_lines_within_the_limit(encoding, pack):
+    assert read_body(pack(TEXT), encoding, 500) == (TEXT, False)
+    assert read_body(pack(TEXT), encoding, 499) == (TEXT[:495], True)
