@@ -6,14 +6,15 @@ from typing import NamedTuple
 from .lines import ALLOW, Line
 from .patterns import PatternIndex, Pieces, pieces_of
 from .robots import RobotsTxt
-from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, access_lines
+from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, access_lines, by_length
 from .text import printable
 from .urls import END
 
-MAX_STEPS = 50_000_000
+MAX_STEPS = 200_000_000
 """Bounds the work on one file. A step is one wildcard rule tried on one path."""
 
 _STEPS_A_PATH = 100
+_STEPS_A_PAIR = 10
 _UNMATCHED = "\1"  # no pattern holds it, so only a wildcard matches it
 
 
@@ -25,6 +26,14 @@ class Finding(NamedTuple):
     agent: str | None = None
     url: str | None = None
     """For a disagreement, a URL that proves it."""
+
+
+class _Rule(NamedTuple):
+    line: int
+    field: str
+    rank: int
+    """Its place in longest-match's order."""
+    pieces: Pieces
 
 
 class _OutOfSteps(Exception):
@@ -83,7 +92,7 @@ class _Linter:
             return
         first, longest = (self._robots.index(name, mode) for mode in (FIRST_MATCH, LONGEST_MATCH))
         cost = 2 * _cost(lines)
-        for path in self._candidates(lines):
+        for path in self._candidates(lines, len(groups) == 1):
             self._spend(cost)
             by_first, by_longest = first.explain(path), longest.explain(path)
             if by_first.allowed != by_longest.allowed and by_longest.line:
@@ -94,18 +103,21 @@ class _Linter:
                     url = self._origin + path
                     self.findings[key] = _disagreement(name, url, by_first, by_longest, in_group)
 
-    def _candidates(self, lines: Sequence[Line]) -> Iterator[str]:
+    def _candidates(self, lines: Sequence[Line], one_group: bool) -> Iterator[str]:
         """Paths that match a rule, and paths that match both an Allow and a Disallow."""
-        patterns = [(field == ALLOW, pieces_of(value)) for _, field, value in lines]
-        for _, pieces in patterns:
-            yield from _paths(pieces)
+        ranked = enumerate(by_length(lines))
+        rules = sorted(_Rule(*line[:2], rank, pieces_of(line[2])) for rank, line in ranked)
+        for rule in rules:
+            yield from _paths(rule.pieces)
         # Where two plain rules overlap, the longer one's own path has shown it.
-        disallows = [pieces for allows, pieces in patterns if not allows]
-        wild_disallows = [pieces for pieces in disallows if len(pieces) > 1]
-        for allow in (pieces for allows, pieces in patterns if allows):
-            for disallow in disallows if len(allow) > 1 else wild_disallows:
-                self._spend(5)
-                if both := _overlap(allow, disallow):
+        disallows = [rule for rule in rules if rule.field != ALLOW]
+        wild_disallows = [rule for rule in disallows if len(rule.pieces) > 1]
+        for allow in (rule for rule in rules if rule.field == ALLOW):
+            for disallow in disallows if len(allow.pieces) > 1 else wild_disallows:
+                self._spend(_STEPS_A_PAIR)
+                if one_group and (allow.line < disallow.line) == (allow.rank < disallow.rank):
+                    continue  # both modes put the two in the same order
+                if both := _overlap(allow.pieces, disallow.pieces):
                     yield from _paths(both)
 
 

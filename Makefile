@@ -1,0 +1,47 @@
+# Each target makes the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+# Extra requirements for the test environment, such as scrapy==2.14.0.
+PINS ?=
+# Most tests wait on a server, so there are more workers than cores.
+PYTEST_ARGS ?= -n 4
+BENCH_ARGS ?=
+EXTRAS := .[test,lint]
+
+.PHONY: demo test lint bench fuzz clean
+
+demo: .venv-demo/.ready
+	@.venv-demo/bin/python example_project/demo.py
+
+test: $(VENV)/.ready
+	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
+
+lint: $(VENV)/.ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy --strict
+
+bench: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks $(BENCH_ARGS)
+
+fuzz: $(VENV)/.ready
+	$(VENV)/bin/python -m pip install -q atheris
+	$(VENV)/bin/python tests/fuzz.py -max_total_time=300 -timeout=5
+
+clean:
+	rm -rf .venv .venv-* build dist *.egg-info
+
+.venv-demo/.ready: setup.cfg
+	$(call install,-e .)
+
+.venv-bench/.ready: setup.cfg benchmarks/requirements.txt
+	$(call install,-e . -r benchmarks/requirements.txt)
+
+$(VENV)/.ready: setup.cfg
+	$(call install,-e "$(EXTRAS)" $(PINS))
+
+define install
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q $(1)
+	@touch $@
+endef

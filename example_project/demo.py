@@ -1,0 +1,62 @@
+"""Crawls the example site with two spiders, and shows what the site and the crawler saw."""
+
+import json
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Thread
+from typing import Any
+
+from serve import ROOT, Site
+
+SPIDERS = {
+    "defaults": "no setting but the add-on",
+    "tuned": "longest match, Noindex only marks, meta tags obeyed, purpose ai-train",
+}
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def show(site: Site, spider: str, folder: Path) -> None:
+    site.visits.clear()
+    options = ["-a", f"url={site.origin}/", "-O", f"{folder}/items.jl", "-L", "ERROR"]
+    options += ["-s", f"REP_AUDIT_DIR={folder}"]
+    command = [sys.executable, "-m", "scrapy.cmdline", "crawl", spider, *options]
+    subprocess.run(command, cwd=ROOT.parent, check=True)
+    marks = {item["url"]: item.get("marks", []) for item in read(folder / "items.jl")}
+    decisions = read(next(folder.glob("*.jsonl")))
+
+    def row(action: str, url: str, note: str) -> None:
+        print(f"  {action:<8} {url.removeprefix(site.origin):<29} {note}".rstrip())
+
+    print(f"\nscrapy crawl {spider}: {SPIDERS[spider]}")
+    row("fetched", site.visits[0][1], "")
+    for (before, _), (time, path) in pairwise(site.visits):
+        marked = "".join(f", marked {mark}" for mark in marks.get(site.origin + path, ()))
+        row("fetched", path, f"server saw a gap of {time - before:.3f} s{marked}")
+    for record in decisions:
+        if record["moved_to"]:
+            row("merged", record["url"], f"into {record['moved_to'].removeprefix(site.origin)}")
+    for record in decisions:
+        if not record["allowed"]:
+            row("refused", record["url"], f"line {record['line']}, {record['rule']}")
+
+
+def main() -> None:
+    print("The site's robots.txt")
+    for number, line in enumerate((ROOT / "robots.txt").read_text().splitlines(), 1):
+        print(f"  {number:>2}  {line}".rstrip())
+    with Site(0) as site:
+        Thread(target=site.serve_forever, daemon=True).start()
+        for spider in SPIDERS:
+            with TemporaryDirectory() as folder:
+                show(site, spider, Path(folder))
+        site.shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,13 @@
+from . import defaults
+
+
+class TunedSpider(defaults.DefaultsSpider):
+    """The same crawl with other choices."""
+
+    name = "tuned"
+    custom_settings = {
+        "REP_MODE": "longest-match",
+        "REP_NOINDEX": "flag",
+        "REP_PAGE_DIRECTIVES": "obey",
+        "REP_PURPOSE": "ai-train",
+    }
