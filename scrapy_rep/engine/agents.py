@@ -12,7 +12,8 @@ _BROWSER_WORDS = frozenset(
 )
 _NEVER_NAMES = frozenset({"compatible", "like", "version"})
 
-_is_token = re.compile(r"[A-Za-z0-9_-]+").fullmatch
+# What nearly every User-agent line holds: a token or a few words, and perhaps a version.
+_SIMPLE = re.compile(r"(\*|[\w-]+(?: [A-Za-z]{2}[\w-]*)*)(?:/[\w.]*)?", re.A).fullmatch
 _ADDRESS = re.compile(r"(?<![^\s(;,+])(?:\+?(?:https?://|www\.)|[^\s();,@+]+@)[^\s();,]*")
 _VERSION = re.compile(r"/[^\s();,]*|-v?\d+\.\d[\w.]*|\sv?\.?\d[\w.-]*")
 _COMPATIBLE = re.compile(r"\bcompatible\s*[;,]([^;)]*)")
@@ -50,8 +51,8 @@ def _is_browser(name: str) -> bool:
 
 def addressed_names(value: str) -> tuple[str, ...]:
     """Return the names that the value of a User-agent line addresses."""
-    if _is_token(value):
-        return (value.lower(),)
+    if simple := _SIMPLE(value):
+        return (simple[1].lower(),)
     if value.split(maxsplit=1)[:1] == [ANY]:
         return (ANY,)
     listed = [value] if "(" in value else value.split(",")

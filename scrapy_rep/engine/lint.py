@@ -1,12 +1,14 @@
 """Finds rules that first match never reaches, and rules on which the two modes disagree."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from urllib.parse import quote
 
 from .lines import ALLOW, Line
 from .patterns import PatternIndex, Pieces, pieces_of
 from .robots import RobotsTxt
-from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, access_lines, by_length
+from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, by_length
 from .text import printable
 from .urls import END
 
@@ -15,7 +17,8 @@ MAX_STEPS = 200_000_000
 
 _STEPS_A_PATH = 100
 _STEPS_A_PAIR = 10
-_UNMATCHED = "\1"  # no pattern holds it, so only a wildcard matches it
+_CONTROL = re.compile(r"[\0-\x1f\x7f]")
+_UNMATCHED = "\x80"  # no pattern holds it, so only a wildcard matches it
 
 
 class Finding(NamedTuple):
@@ -66,7 +69,7 @@ class _Linter:
 
     def check(self, name: str) -> None:
         for group in self._robots.groups(name):
-            self._check_reach(access_lines(group))
+            self._check_reach(group.access)
         self._check_modes(name)
 
     def _check_reach(self, lines: Sequence[Line]) -> None:
@@ -86,8 +89,8 @@ class _Linter:
 
     def _check_modes(self, name: str) -> None:
         groups = self._robots.groups(name, LONGEST_MATCH)
-        lines = [line for group in groups for line in access_lines(group)]
-        own = {line[0] for group in self._robots.groups(name) for line in group}
+        lines = [line for group in groups for line in group.access]
+        own = {line[0] for group in self._robots.groups(name) for line in group.access}
         if all(field != ALLOW and number in own for number, field, _ in lines):
             return
         first, longest = (self._robots.index(name, mode) for mode in (FIRST_MATCH, LONGEST_MATCH))
@@ -100,7 +103,7 @@ class _Linter:
                 in_group = by_longest.line in own
                 key = (by_first.line, by_longest.line) if in_group else (name,)
                 if key not in self.findings:
-                    url = self._origin + path
+                    url = self._origin + _CONTROL.sub(lambda found: quote(found[0]), path)
                     self.findings[key] = _disagreement(name, url, by_first, by_longest, in_group)
 
     def _candidates(self, lines: Sequence[Line], one_group: bool) -> Iterator[str]:

@@ -1,41 +1,45 @@
 """Path patterns, and an index that finds the first of many to match."""
 
-import re
 from array import array
 from bisect import bisect
 from collections.abc import Sequence
+from itertools import compress, count
 
 from .urls import END, fold_case, spell_path, spell_query
 
 Pieces = tuple[str, ...]
 """A pattern's text between its wildcards. The first piece must start the path."""
 
-_is_spelt = re.compile(r"[!-$&-~]*").fullmatch
-_is_plain = re.compile(r"[!-#&-)+-~]*").fullmatch
+_ABOVE_ALL = "\x80"  # spelt text is ASCII
 
 
 def is_pattern(value: str) -> bool:
     return value.startswith(("/", "*"))
 
 
+def _is_spelt(text: str) -> bool:
+    return text.isascii() and "%" not in text and " " not in text
+
+
 def _split(value: str) -> list[str]:
     """Split at the wildcards first, so that an escaped ``*`` or ``$`` stays a plain character."""
-    anchored = value.endswith("$")
-    pieces = (value[:-1] if anchored else value).split("*")
+    pieces = (value[:-1] + END if value[-1] == "$" else value).split("*")
     if not _is_spelt(value):
         in_query = False
         for at, piece in enumerate(pieces):
             path, mark, query = ("", "", piece) if in_query else piece.partition("?")
             pieces[at] = spell_path(path) + mark + spell_query(query)
             in_query = in_query or bool(mark)
-    if anchored:
-        pieces[-1] += END
     return pieces
 
 
 def pieces_of(value: str, ignore_case: bool = False) -> Pieces:
-    head, *rest = map(fold_case, _split(value)) if ignore_case else _split(value)
-    return (head, *[piece for piece in rest if piece and piece != END])
+    pieces = _split(value)
+    if pieces[-1] in ("", END):  # a final "*" or "*$" asks for nothing
+        del pieces[-1]
+    if "**" in value:
+        pieces[1:] = filter(None, pieces[1:])
+    return tuple(map(fold_case, pieces) if ignore_case else pieces)
 
 
 def specificity(value: str) -> int:
@@ -65,54 +69,78 @@ class PatternIndex:
 
     Plain prefixes are sorted, and each knows the longest other one that it starts with. Every
     prefix of a path is then on the chain that leads up from the path's place in that order.
-    Patterns with a wildcard are tried in turn, once a substring test has not ruled them out.
+    Patterns with a wildcard are tried in turn, unless their start or a substring test rules
+    them out.
     """
 
-    __slots__ = ("_parents", "_prefixes", "_ranks", "_wild", "ignore_case")
+    __slots__ = (
+        "_parents",
+        "_prefixes",
+        "_ranks",
+        "_wild",
+        "_wild_anywhere",
+        "_wild_heads",
+        "ignore_case",
+    )
 
     def __init__(self, values: Sequence[str], ignore_case: bool = False) -> None:
         self.ignore_case = ignore_case
-        plain: dict[str, int] = {}
-        wild: dict[Pieces, int] = {}
-        for rank, value in enumerate(values):
-            if not ignore_case and _is_plain(value):
-                plain.setdefault(value, rank)
-            elif len(pieces := pieces_of(value, ignore_case)) == 1:
-                plain.setdefault(pieces[0], rank)
-            else:
-                wild.setdefault(pieces, rank)
-        self._wild = tuple([(_needle(pieces), rank, pieces) for pieces, rank in wild.items()])
+        plain, wild = _sort_out(values, ignore_case)
+        self._wild: tuple[tuple[str, int, Pieces], ...] = ()
+        if wild:
+            self._wild = tuple([(_needle(pieces), rank, pieces) for pieces, rank in wild.items()])
+            self._wild_anywhere = tuple([rule for rule in self._wild if len(rule[2][0]) <= 1])
+            self._wild_heads = tuple({pieces[0] for pieces in wild if len(pieces[0]) > 1})
 
-        prefixes, ranks, parents = [""], [plain.pop("", len(values))], [0]
-        for prefix in sorted(plain):
-            parent = len(prefixes) - 1
-            while not prefix.startswith(prefixes[parent]):
-                parent = parents[parent]
-            # A prefix that a shorter one outranks can never be first.
-            if (rank := plain[prefix]) < ranks[parent]:
-                prefixes.append(prefix)
-                ranks.append(rank)
-                parents.append(parent)
-        self._prefixes = tuple(prefixes)
-        self._ranks = array("I", ranks)
-        self._parents = array("I", parents)
+        plain.setdefault("", len(values))  # the root of every chain, and the answer for no match
+        self._prefixes = prefixes = tuple(sorted(plain))
+        self._ranks = array("I", [plain[prefix] for prefix in prefixes])
+        self._parents = [0] * len(prefixes)
+        # Those that start with a prefix follow it in one run, and runs within it come later.
+        for at in compress(count(1), map(str.startswith, prefixes[2:], prefixes[1:])):
+            end = bisect(prefixes, prefixes[at] + _ABOVE_ALL)
+            self._parents[at + 1 : end] = [at] * (end - at - 1)
 
     def first(self, path: str) -> int:
         """Return the position of the first pattern that matches, or the number of patterns."""
         if self.ignore_case:
             path = fold_case(path)
-        prefixes = self._prefixes
+        prefixes, ranks = self._prefixes, self._ranks
+        best = ranks[0]
         at = bisect(prefixes, path) - 1
-        while at and not path.startswith(prefixes[at]):
+        while at:
+            if path.startswith(prefixes[at]) and ranks[at] < best:
+                best = ranks[at]
             at = self._parents[at]
-        best = self._ranks[at]
-        for needle, rank, pieces in self._wild:
+        if not self._wild:
+            return best
+        wild = self._wild if path.startswith(self._wild_heads) else self._wild_anywhere
+        for needle, rank, pieces in wild:
             if needle in path:
                 if rank > best:
                     break
                 if matches(pieces, path):
                     return rank
         return best
+
+
+def _sort_out(values: Sequence[str], ignore_case: bool) -> tuple[dict[str, int], dict[Pieces, int]]:
+    """Return the first position of each plain prefix, and of each pattern with a wildcard."""
+    plain = dict(zip(reversed(values), reversed(range(len(values))), strict=True))
+    if ignore_case:
+        special = list(plain)
+    elif _is_spelt("".join(values)):  # most files have no escape at all
+        special = [value for value in plain if "*" in value or "$" in value]
+    else:
+        special = [value for value in plain if "*" in value or "$" in value or not _is_spelt(value)]
+    wild: dict[Pieces, int] = {}
+    for rank in sorted(map(plain.pop, special)):
+        pieces = pieces_of(values[rank], ignore_case)
+        if len(pieces) > 1:
+            wild.setdefault(pieces, rank)
+        elif rank < plain.get(pieces[0], len(values)):
+            plain[pieces[0]] = rank
+    return plain, wild
 
 
 def _needle(pieces: Pieces) -> str:

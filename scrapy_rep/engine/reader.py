@@ -1,7 +1,9 @@
 """Sorts a file's lines into groups and file-wide records, and checks their values."""
 
 import marshal
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from . import lines as fields
@@ -16,7 +18,13 @@ from .patterns import is_pattern
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
 
+_RAW_BYTE = re.compile("[\udc80-\udcff]")
+_is_ordinary_url = re.compile(r"https?://[\w.:-]+/[!-~]*", re.A).fullmatch
+
+
 def _parse_sitemap(value: str) -> str | None:
+    if _is_ordinary_url(value):
+        return value
     try:
         scheme = urlsplit(value).scheme
     except ValueError:
@@ -36,14 +44,20 @@ _SYNTAX: dict[str, tuple[Callable[[str], object], str]] = {
 }
 
 
-def pack(lines: list[Line]) -> bytes:
+class Group(NamedTuple):
+    access: list[Line]
+    """Allow and Disallow."""
+    others: list[Line]
+    """The other per-group lines, and the User-agent lines."""
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Group":
+        return cls(*marshal.loads(packed))
+
+
+def _pack(access: list[Line], others: list[Line]) -> bytes:
     """Most groups are never asked for, and their lines take a quarter of the memory this way."""
-    return marshal.dumps(lines)
-
-
-def unpack(group: bytes) -> list[Line]:
-    lines: list[Line] = marshal.loads(group)
-    return lines
+    return marshal.dumps((access, others))
 
 
 class Reader:
@@ -60,33 +74,44 @@ class Reader:
         self.addressed: dict[str, list[int]] = {}
         self._file_wide: dict[str, list[str]] = {}
 
-        group: list[Line] = []
+        access: list[Line] = []
+        others: list[Line] = []
         has_body = has_rules = False
-        for line in tokenize(text, self.diagnostics):
+        lines = tokenize(text, self.diagnostics)
+        if not text.isascii() and _RAW_BYTE.search(text):
+            lines = self._noting_raw_bytes(lines)
+        for line in lines:
             number, field, value = line
-            if (field is DISALLOW or field is ALLOW) and group:
+            if (field is DISALLOW or field is ALLOW) and others:
                 has_body = has_rules = True
                 if value and (value[0] == "/" or self._check_pattern(line)):
-                    group.append(line)
+                    access.append(line)
             elif field is USER_AGENT:
                 if has_body:
                     if not has_rules:
                         self._note_run_on(number)
-                    self.groups.append(pack(group))
-                    group, has_body, has_rules = [], False, False
-                group.append(line)
+                    self.groups.append(_pack(access, others))
+                    access, others, has_body, has_rules = [], [], False, False
+                others.append(line)
                 self._address(number, value)
             elif field in fields.FILE_FIELDS:
                 if self._check(line):
                     self._file_wide.setdefault(field, []).append(value)
-            elif group:
+            elif others:
                 has_body = True
                 if self._check(line):
-                    group.append(line)
+                    others.append(line)
             else:
                 self.diagnostics.add(number, f"{field} above the first User-agent is ignored")
-        if group:
-            self.groups.append(pack(group))
+        if others:
+            self.groups.append(_pack(access, others))
+
+    def _noting_raw_bytes(self, lines: Iterator[Line]) -> Iterator[Line]:
+        for number, field, value in lines:
+            if is_pattern(value) and _RAW_BYTE.search(value):
+                message = f'{field} "{{}}" is not UTF-8: each such byte matches only its own %XX'
+                self.diagnostics.add(number, message, value)
+            yield number, field, value
 
     def _note_run_on(self, number: int) -> None:
         self.run_on.append(len(self.groups))
@@ -100,10 +125,13 @@ class Reader:
         names = addressed_names(value)
         if not names:
             self.diagnostics.add(number, 'User-agent "{}" names no robot', value)
+        elif ":" in value and "llow:" in value.lower():
+            self.diagnostics.add(number, 'User-agent "{}": a rule needs a line of its own', value)
         for name in names:
-            groups = self.addressed.setdefault(name, [])
-            if len(self.groups) not in groups[-1:]:
-                groups.append(len(self.groups))
+            if name not in self.addressed:
+                self.addressed[name] = [len(self.groups)]
+            elif self.addressed[name][-1] != len(self.groups):
+                self.addressed[name].append(len(self.groups))
 
     def _check_pattern(self, line: Line) -> bool:
         number, field, value = line
@@ -132,7 +160,7 @@ class Reader:
     def sitemaps(self, base: str | None) -> list[str]:
         values = self._file_wide.get(fields.SITEMAP, [])
         if base:
-            values = [url if url.startswith("https://") else urljoin(base, url) for url in values]
+            values = [url if _is_ordinary_url(url) else urljoin(base, url) for url in values]
         return list(dict.fromkeys(values))
 
     def host(self) -> str | None:

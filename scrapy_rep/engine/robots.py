@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from .agents import ANY, addressed_names, robot_names
 from .clean_param import CleanParams
 from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line
-from .reader import Reader, unpack
+from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules
 from .text import decode, unwrap
 
@@ -79,9 +79,9 @@ class RobotsTxt:
         """One name for each set of groups that the file addresses."""
         return iter({groups: name for name, groups in self._addressed.items()}.values())
 
-    def groups(self, name: str, mode: str = FIRST_MATCH) -> list[list[Line]]:
+    def groups(self, name: str, mode: str = FIRST_MATCH) -> list[Group]:
         numbers = self._rfc_groups(name) if mode == LONGEST_MATCH else self._addressed.get(name, ())
-        return [unpack(self._groups[number]) for number in numbers]
+        return [Group.unpack(self._groups[number]) for number in numbers]
 
     @property
     def ignores_case(self) -> bool:
@@ -91,8 +91,8 @@ class RobotsTxt:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
         groups = self.groups(name)
-        pace = [line for group in groups for line in group if line[1] in PACE_FIELDS]
-        written = _as_written(name, groups[0]) if groups else None
+        pace = [line for group in groups for line in group.others if line[1] in PACE_FIELDS]
+        written = _as_written(name, groups[0].others) if groups else None
         if mode == LONGEST_MATCH and self._run_on:
             groups = self.groups(name, mode)
         inferred = infer_case and self._case_sensitive is None
@@ -114,7 +114,8 @@ class RobotsTxt:
         return sorted(joined)
 
 
-def _as_written(name: str, group: list[Line]) -> str:
-    return next(
-        value for _, field, value in group if field == USER_AGENT and name in addressed_names(value)
-    )
+def _as_written(name: str, lines: list[Line]) -> str:
+    for _, field, value in lines:
+        if field == USER_AGENT and (value == name or name in addressed_names(value)):
+            return value
+    return name

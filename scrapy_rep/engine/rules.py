@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from . import lines as fields
 from .content_signals import ContentSignals
-from .lines import ALLOW, DISALLOW, Line
+from .lines import DISALLOW, Line
 from .pace import NO_PACE, Pace
 from .patterns import PatternIndex, specificity
+from .reader import Group
 from .urls import ROBOTS_PATH, match_path
 
 FIRST_MATCH = "first-match"
@@ -30,28 +31,24 @@ class Verdict:
 class _Chain(PatternIndex):
     """Lines of which the first to match decides."""
 
-    __slots__ = ("_fields", "_numbers", "_values", "refuses")
+    __slots__ = ("_numbers", "_values", "fields")
 
     def __init__(self, lines: Sequence[Line], ignore_case: bool) -> None:
-        numbers, self._fields, self._values = zip(*lines, strict=True)
-        super().__init__(self._values, ignore_case)
+        numbers, names, self._values = zip(*lines, strict=True)
         self._numbers = array("I", numbers)
-        self.refuses = bytes([field == DISALLOW for field in self._fields]) + b"\0"
+        super().__init__(self._values, ignore_case)
+        self.fields: tuple[str, ...] = (*names, "")  # the last is for no match
 
     def line(self, path: str) -> Line | None:
         rank = self.first(path)
         if rank == len(self._values):
             return None
-        return self._numbers[rank], self._fields[rank], self._values[rank]
+        return self._numbers[rank], self.fields[rank], self._values[rank]
 
 
 def by_length(lines: Sequence[Line]) -> list[Line]:
     """RFC 9309, 2.2.2, as an order: the longest pattern first, and Allow before Disallow."""
     return sorted(lines, key=lambda line: (-specificity(line[2]), line[1] == DISALLOW))
-
-
-def access_lines(group: Sequence[Line]) -> list[Line]:
-    return [line for line in group if line[1] == DISALLOW or line[1] == ALLOW]
 
 
 class Rules:
@@ -66,27 +63,28 @@ class Rules:
     def __init__(
         self,
         name: str | None,
-        groups: Sequence[Sequence[Line]],
+        groups: Sequence[Group],
         pace_lines: Sequence[Line],
         mode: str,
         cases: tuple[bool, ...],
     ) -> None:
         self.group = name
         self.pace = Pace(pace_lines) if pace_lines else NO_PACE
-        per_group = [access_lines(group) for group in groups]
-        orders = [] if mode == LONGEST_MATCH else per_group.copy()
+        orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
         if mode != FIRST_MATCH:
-            orders.append(by_length([line for lines in per_group for line in lines]))
+            orders.append(by_length([line for group in groups for line in group.access]))
         self._chains = tuple([_Chain(lines, case) for case in cases for lines in orders if lines])
 
-        others: dict[str, list[Line]] = {}
+        marks: dict[str, list[Line]] = {}
+        signals: list[Line] = []
         for group in groups:
-            for line in group:
-                if line[1] in _OTHER_FIELDS:
-                    others.setdefault(line[1], []).append(line)
-        signals = [line for field in fields.SIGNAL_FIELDS for line in others.pop(field, ())]
+            for line in group.others:
+                if line[1] in fields.MARK_FIELDS:
+                    marks.setdefault(line[1], []).append(line)
+                elif line[1] in fields.SIGNAL_FIELDS:
+                    signals.append(line)
         self._signals = ContentSignals(signals, cases) if signals else None
-        self._marks = tuple([_Chain(lines, case) for lines in others.values() for case in cases])
+        self._marks = tuple([_Chain(lines, case) for lines in marks.values() for case in cases])
 
     @property
     def crawl_delay(self) -> float | None:
@@ -95,9 +93,11 @@ class Rules:
 
     def allowed(self, url: str) -> bool:
         """Whether Allow and Disallow let the robot fetch *url*."""
+        if not self._chains:
+            return True
         path = match_path(url)
         for chain in self._chains:
-            if chain.refuses[chain.first(path)]:
+            if chain.fields[chain.first(path)] == DISALLOW:
                 return path == ROBOTS_PATH
         return True
 
@@ -138,6 +138,3 @@ class Rules:
 
     def signals_at(self, path: str) -> dict[str, tuple[bool, Line]]:
         return self._signals.at(path) if self._signals else {}
-
-
-_OTHER_FIELDS = frozenset(fields.MARK_FIELDS + fields.SIGNAL_FIELDS)

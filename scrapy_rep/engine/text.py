@@ -3,6 +3,7 @@
 import codecs
 import html
 import re
+from io import IncrementalNewlineDecoder
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _WIDE_MARKS = (
@@ -17,6 +18,7 @@ _BOM = re.compile("\ufeff|\udcef\udcbb?")
 
 _HTML_START = re.compile(r"\s*<(?:!doctype\s+html|html|head|body|pre)[\s>]", re.I)
 _PREAMBLE = re.compile(r"\s*(?:<\?xml[^>]*>|<!--.*?-->)", re.S)
+_HTML_END = re.compile(r"</html>(?=\s*(?:#|user-agent))", re.I)
 _BODY = re.compile(r"<body[^<>]*>", re.I)
 _WRAPPED = re.compile(
     r"(?:\s*<(?:!doctype|html)[^<>]*>)*\s*(?:<pre[^<>]*>|(?=user-agent))([^<]*)", re.I
@@ -24,6 +26,8 @@ _WRAPPED = re.compile(
 
 
 def _encoding(body: bytes) -> str:
+    if body[:4].isascii() and b"\0" not in body[:4]:
+        return "utf-8"
     for mark, encoding in _WIDE_MARKS:
         if body.startswith(mark):
             return encoding
@@ -42,12 +46,14 @@ def decode(body: bytes | str) -> str:
     if mark := _BOM.match(text):
         text = text[mark.end() :]
     if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
     return text
 
 
 def unwrap(text: str) -> str | None:
     """Return the robots.txt in *text*, on its own line numbers, or None for an HTML page."""
+    if text[:1].isalpha() or text.startswith("#"):
+        return text
     start = 0
     while preamble := _PREAMBLE.match(text, start):
         start = preamble.end()
@@ -56,7 +62,9 @@ def unwrap(text: str) -> str | None:
     body = _BODY.search(text, start)
     wrapped = _WRAPPED.match(text, body.end() if body else start)
     if not wrapped:
-        return None
+        # A page template may have been sent ahead of the file.
+        end = _HTML_END.search(text, start)
+        return "\n" * text.count("\n", 0, end.end()) + text[end.end() :] if end else None
     lines = (html.unescape(line).replace("\n", " ") for line in wrapped[1].split("\n"))
     return "\n" * text.count("\n", 0, wrapped.start(1)) + "\n".join(lines)
 

@@ -1,67 +1,75 @@
 """One spelling for URLs and patterns, so that matching is a comparison of strings.
 
-In that spelling printable ASCII stands for itself and every other byte is ``%XX`` in upper case
-(RFC 9309, 2.2.2). The exceptions are the characters whose escape means something else.
+In that spelling ASCII stands for itself and every other byte is ``%XX`` in upper case (RFC 9309,
+2.2.2). The exceptions are the space, and the characters whose escape means something else.
 """
 
 import re
+from collections.abc import Callable
+from itertools import product
+from string import hexdigits
 from urllib.parse import quote, unquote
 
-END = "\n"
-"""Ends every path, so that a pattern's final ``$`` is one more character to find."""
+END = "#"
+"""Ends every path, so that a pattern's final ``$`` is one more character to find. No path
+holds it otherwise."""
 
 ROBOTS_PATH = "/robots.txt" + END
 
-_ORDINARY = re.compile(r'(?:https?://[^/?#]*)?(/[!"$&-~]*)').fullmatch
-_PARTS = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?([^?#]*)(?:\?([^#]*))?")
-_RESPELT = re.compile(r"%(?![89A-F][0-9A-F])[0-9A-Fa-f]{2}|[^!-~]")
+_SCHEMES = ("https:", "http:")
+_PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?/?([^#]*)")
+# Every escape but those of bytes beyond ASCII in upper case, which are spelt already.
+_UNSPELT_ESCAPE = re.compile(r"%(?:[0-7a-f][0-9A-Fa-f]|[89A-F][a-f])")
+_NON_ASCII = re.compile(r"[^\0-\x7f]")
 _NON_ASCII_RUN = re.compile(r"(?:%[89A-F][0-9A-F])+")
 _ESCAPE = re.compile(r"%[0-9a-f]{2}")
 
 
-def _spellings(kept_escaped: str) -> dict[str, str]:
-    return {
-        f"%{code:02X}": chr(code) for code in range(0x21, 0x7F) if chr(code) not in kept_escaped
-    }
+def _speller(kept_escaped: str) -> Callable[[str], str]:
+    table = {}
+    for high, low in product(hexdigits, repeat=2):
+        char, escape = chr(int(high + low, 16)), f"%{high}{low}"
+        table[escape] = char if char.isascii() and char not in kept_escaped else escape.upper()
+
+    def respell(escape: re.Match[str]) -> str:
+        return table[escape[0]]
+
+    def spell(text: str) -> str:
+        if "%" in text:
+            text = _UNSPELT_ESCAPE.sub(respell, text)
+        if not text.isascii():
+            text = _NON_ASCII.sub(_escape, text)
+        return text.replace(" ", "%20")
+
+    return spell
 
 
-_IN_QUERY = _spellings("%#&=")
-_IN_PATH = _spellings("%#&=/:?@")
+def _escape(char: re.Match[str]) -> str:
+    is_raw_byte = "\udc80" <= char[0] <= "\udcff"
+    return quote(char[0], errors="surrogateescape" if is_raw_byte else "surrogatepass")
 
 
-def _respell(text: str, table: dict[str, str]) -> str:
-    def replacement(found: re.Match[str]) -> str:
-        old = found[0]
-        if len(old) == 3:
-            old = old.upper()
-            return table.get(old, old)
-        errors = "surrogateescape" if "\udc80" <= old <= "\udcff" else "surrogatepass"
-        return quote(old, errors=errors)
-
-    return _RESPELT.sub(replacement, text)
-
-
-def spell_path(text: str) -> str:
-    return _respell(text, _IN_PATH)
-
-
-def spell_query(text: str) -> str:
-    return _respell(text, _IN_QUERY)
+spell_path = _speller(" %#&=/:?@")
+spell_query = _speller(" %#&=")
 
 
 def match_path(url: str) -> str:
-    """Return the path and query of *url* as patterns see them."""
-    ordinary = _ORDINARY(url)
-    if ordinary and "/." not in (path := ordinary[1]):
-        return path + END
-    parts = _PARTS.match(url)
-    assert parts  # every part is optional
-    path = spell_path(parts[1])
-    if not path.startswith("/"):
-        path = "/" + path
+    """Return the path and query of *url* as patterns see them. An ordinary URL meets no regex."""
+    try:
+        scheme, gap, host, rest = url.split("/", 3)
+    except ValueError:
+        scheme = gap = host = rest = ""
+    if gap or scheme not in _SCHEMES or "?" in host or "#" in url:
+        found = _PATH_AND_QUERY.match(url)
+        rest = found[1] if found else ""
+    whole = f"/{rest}{END}"
+    if whole.isascii() and not ("%" in whole or " " in whole or "/." in whole):
+        return whole
+    path, mark, query = rest.partition("?")
+    path = "/" + spell_path(path)
     if "/." in path:
         path = _resolve_dots(path)
-    return path + END if parts[2] is None else f"{path}?{spell_query(parts[2])}{END}"
+    return f"{path}{mark}{spell_query(query)}{END}"
 
 
 def _resolve_dots(path: str) -> str:

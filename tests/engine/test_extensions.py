@@ -95,7 +95,8 @@ def test_the_mirror(url, host, expected):
 def test_content_signals_the_longest_path_wins_and_no_beats_yes():
     found = rules(
         "Content-Signal: Search=yes, ai-train=no, ai-input=perhaps, future=no;"
-        "Content-Usage: /a train-ai=y; Content-Signal: /a/b search=yes; Content-Usage: /a/b search=n;"
+        "Content-Usage: /a train-ai=y; Content-Signal: /a/b search=yes;"
+        "Content-Usage: /a/b search=n;"
         "User-agent: Other; Content-Signal: ai-input=no"
     )
     assert found.content_signals("/") == {"search": True, "ai-train": False}

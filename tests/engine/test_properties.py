@@ -13,8 +13,18 @@ from .helpers import MODES
 # Each spelling, and the character that it stands for.
 SPELLINGS = {
     **{char: char for char in "abA/?=&:"},
-    "%61": "a", "%2F": "/", "%2f": "/", "%3F": "?", "%3A": ":", "%3D": "=", "%26": "&",
-    "é": "é", "%C3%A9": "é", "%c3%a9": "é", "%2A": "*", "%24": "$",
+    "%61": "a",
+    "%2F": "/",
+    "%2f": "/",
+    "%3F": "?",
+    "%3A": ":",
+    "%3D": "=",
+    "%26": "&",
+    "é": "é",
+    "%C3%A9": "é",
+    "%c3%a9": "é",
+    "%2A": "*",
+    "%24": "$",
 }
 token = st.sampled_from(["a", "b", "/"]) | st.sampled_from(sorted(SPELLINGS))
 path = st.lists(token, max_size=6).map(lambda tokens: ("/", *tokens))

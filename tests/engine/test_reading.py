@@ -42,6 +42,7 @@ SAME = {
     "latin-1 no-break": CLEAN.encode().replace(b": ", b"\xa0:\xa0").replace(b"\n", b"\xa0\n\xa0"),
     "latin-1 comment": b"# caf\xe9\n" + CLEAN.encode(),
     "pre": (BROWSER + CLEAN.replace("&", "&amp;") + "</pre></body></html>").encode(),
+    "after a page": f"<html><body><h1>Shop</h1></body></html>\n{CLEAN}".encode(),
     "bare pre": f"<pre>{CLEAN}</pre>".encode(),
 }
 
@@ -64,6 +65,8 @@ def test_a_file_reads_like_the_clean_one(form):
         ("User-agent", "Allow all good robots\nUser-agent", "unknown field"),
         ("User-agent", "<!-- cached -->\nUser-agent", "unknown field"),
         ("User-agent", "Disallow: /z\nUser-agent", "above the first User-agent"),
+        ("Allow", "Disallow: /z\udce9\nAllow", "not UTF-8"),
+        ("User-agent: *", "User-agent: * Disallow: /z", "a line of its own"),
         ("Allow", "Disallow: z/\nAllow", "does not start with"),
         ("Allow", "Disallow: https://example.com/z\nAllow", "full URL"),
         ("Allow", "\ufeffDisallow: /z\nAllow", "byte order mark"),
@@ -124,8 +127,9 @@ def test_a_delay_belongs_to_the_lines_directly_above_it(mode):
 
 def test_file_wide_lines_stand_anywhere():
     body = (
-        "Sitemap: /b.xml\nHost: not valid\nHost: https://a.example\nUser-agent: A\nHost: b.example\n"
-        "User-agent: B\nDisallow: /\nSitemap: https://c.example/a.xml\nSitemap: b.xml\n"
+        "Sitemap: /b.xml\nHost: not valid\nHost: https://a.example\nUser-agent: A\n"
+        "Host: b.example\nUser-agent: B\nDisallow: /\n"
+        "Sitemap: https://c.example/a.xml\nSitemap: b.xml\n"
     )
     file = RobotsTxt.parse(body, url="https://example.com/robots.txt")
     assert file.sitemaps == ["https://example.com/b.xml", "https://c.example/a.xml"]
