@@ -4,18 +4,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
-from ._judgement import Decision
+from ._judgement import JUDGED, Judged
 from ._settings import Policy
 from .engine.agents import robot_names
 from .engine.page import read_page_rules
 from .engine.robots import RobotsTxt
-from .sites.snapshot import Snapshot
 
 _META_NAME = re.compile(rb"""<(?i:meta)\b[^<]{0,1000}?\b(?i:name)\s*=\s*["']?\s*([\w.-]+)""")
 # In these elements a tag is only text, or not part of the page.
@@ -23,17 +19,6 @@ _REAL_META_TAGS = (
     "//meta[@name][not(ancestor::template or ancestor::textarea or ancestor::title"
     " or ancestor::xmp or ancestor::iframe or ancestor::noembed or ancestor::noframes)]"
 )
-
-
-class Judged(NamedTuple):
-    policy: Policy
-    robot: str
-    snapshot: Snapshot | None = None
-    decision: Decision | None = None
-
-
-JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
-"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -74,6 +74,9 @@ class Internals:
     def bypasses_scheduler(self, request: Request) -> bool:
         return request.callback is NO_CALLBACK or request in self._unscheduled
 
+    def is_downloading(self, request: Request) -> bool:
+        return request in self._engine.downloader.active
+
     def wake_engine(self) -> None:
         """Have the engine ask the scheduler again; by itself it does so every five seconds."""
         if self._engine._slot and not self._engine._slot.closing:

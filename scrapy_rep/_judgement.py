@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
 
 from ._settings import Policy
 from .engine.host import on_mirror
@@ -43,6 +46,19 @@ class Decision(NamedTuple):
     signals: Mapping[str, bool] = _NOTHING
     conflict: Verdict | None = None
     """The longest match's refusal of a URL that the first match allows."""
+
+
+class Judged(NamedTuple):
+    """A decision with all that it was made from. A bypass has no snapshot and no decision."""
+
+    policy: Policy
+    robot: str
+    snapshot: Snapshot | None = None
+    decision: Decision | None = None
+
+
+JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
+"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
 
 
 def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) -> Decision:

@@ -10,10 +10,9 @@ from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import NotConfigured
 
 from ._addon import BUILT_IN
-from ._directives import JUDGED, Judged
 from ._errors import Interrupted
 from ._internals import enabled_downloader_middlewares
-from ._judgement import Decision, judge
+from ._judgement import JUDGED, Decision, Judged, judge
 from ._requeue import filter_again
 from ._runtime import Runtime
 from ._settings import Policies
@@ -78,32 +77,30 @@ class RepMiddleware:
         if decision.opens_in and run.internals.is_in_http_cache(request):  # a replay is no visit
             policy = replace(policy, visit_time="ignore")
             decision = judge(snapshot, policy, url, robot, now)
+        judged, site.judged = Judged(policy, robot, snapshot, decision), True
 
-        moved = None
         if decision.reason:
-            run.record(now, url, robot, policy, snapshot, decision)
+            run.record(now, url, judged)
             error = run.report.refused(site, snapshot, policy, request, decision)
             if not policy.dry_run:
+                run.holds.left(request)  # Scrapy 2.14 takes a tenth of a second over an error
                 raise error
-        elif (decision.clean_url or decision.mirror_url) and (
-            moved := run.rewriter.rewritten(request, decision)
-        ):
-            run.record(now, url, robot, policy, snapshot, decision, moved.url)
-            run.report.rewritten(site, policy, decision, moved.url)
-            if not policy.dry_run:
-                return moved
-        if not decision.reason:
-            if hold := self._pace(request, target, site, decision, now):
+        else:
+            if moved := run.rewriter.rewritten(request, decision):
+                run.report.rewritten(site, policy, decision, moved.url)
+            elif hold := self._pace(request, target, site, decision, now):
                 return hold
-            if not moved:
-                run.record(now, url, robot, policy, snapshot, decision)
+            run.record(now, url, judged, moved.url if moved else None)
+            if moved and not policy.dry_run:
+                return moved
             run.report.allowed(site, target, url, decision)
+
         if policy.dry_run:
             run.report.unjudged()
             run.project_robots.check(site, request)
         if "splash" in request.meta:
             request.meta[VIA_SPLASH] = True
-        JUDGED[request] = Judged(policy, robot, snapshot, decision)
+        JUDGED[request] = judged
         return None
 
     def _pace(
@@ -115,8 +112,8 @@ class RepMiddleware:
             run.report.paced(site, target.policy, decision, now)
         if target.policy.dry_run:
             return None
-        if not site.judged:
-            site.judged = True
+        if not site.floors_renewed:
+            site.floors_renewed = True
             run.pacer.forget_floors(target, but=group)
         if is_paced:
             delay = decision.delay.seconds if decision.delay else 0.0
@@ -137,11 +134,11 @@ class RepMiddleware:
         if not target.policy.dry_run and (hold := self._take_turn(request, target)):
             return hold
         if ATTEMPT not in request.meta:
-            robot = run.targets.robot(request, target.policy)
-            run.record(time(), request.url, robot, target.policy)
+            judged = Judged(target.policy, run.targets.robot(request, target.policy))
+            run.record(time(), request.url, judged)
             run.report.unjudged()
             run.report.count("bypassed")
-            JUDGED[request] = Judged(target.policy, robot)
+            JUDGED[request] = judged
         return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from scrapy import Request
 from scrapy.crawler import Crawler
@@ -83,7 +84,8 @@ class RepPriorityQueue(DownloaderAwarePriorityQueue):
         target = self._runtime.targets.of(request) if self._runtime else None
         key = self._internals.slot_key(request)
         if target:
-            key = f"{key} {target.origin}{' bypass' if target.bypass else ''}"
+            # The key names a folder in JOBDIR, so it has to be short.
+            key = f"{key} {crc32(target.origin.encode()):x}{'b' if target.bypass else ''}"
         lane = self._lane(str(key))
         try:
             lane.queue.push(request)

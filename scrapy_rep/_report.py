@@ -7,10 +7,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from . import _judgement as reasons
-from ._directives import Judged
 from ._errors import ForbiddenByRobots
 from ._internals import stats_of
-from ._judgement import Decision, cite, cite_line, grounds
+from ._judgement import Decision, Judged, cite, cite_line, grounds
 from ._settings import Policy
 from ._summary import Summary
 from ._targets import Target, without_credentials

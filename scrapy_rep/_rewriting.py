@@ -9,9 +9,8 @@ from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 from w3lib.url import canonicalize_url
 
-from ._directives import JUDGED
 from ._internals import Internals
-from ._judgement import Decision
+from ._judgement import JUDGED, Decision
 from ._report import Report
 from ._requeue import unfiltered_once
 from ._targets import Targets
@@ -56,6 +55,8 @@ class Rewriter:
 
     def rewritten(self, request: Request, decision: Decision) -> Request | None:
         """The request to schedule in the place of *request*, if there is one."""
+        if not decision.clean_url and not decision.mirror_url:
+            return None
         trail = request.meta.get(_TRAIL, {})
         # A Splash request holds its URL a second time, in its arguments.
         if trail.get("stay") or "splash" in request.meta:

@@ -7,18 +7,16 @@ from time import time
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from twisted.python.failure import Failure
 
-from ._directives import JUDGED
 from ._dry_run import ProjectRobots
 from ._errors import Interrupted
 from ._internals import ROBOTS_PARSED, Download, Internals, Result
-from ._judgement import Decision
+from ._judgement import JUDGED, Judged
 from ._parser import RepRobotParser
 from ._redis import Fleet
 from ._report import Report
 from ._rewriting import Rewriter
-from ._settings import Policies, Policy
+from ._settings import Policies
 from ._targets import Target, Targets
 from ._waiting import Lifetime
 from .audit.writer import AuditTrail
@@ -28,7 +26,6 @@ from .sites.cache import Site, Sites
 from .sites.fetch import ATTEMPT, Fetcher
 from .sites.outcome import Answer, retry_after
 from .sites.shared import SharedFetcher
-from .sites.snapshot import Snapshot
 
 
 class Runtime:
@@ -87,20 +84,11 @@ class Runtime:
                 ROBOTS_PARSED, robotparser=parser, request=request
             )
 
-    def record(
-        self,
-        now: float,
-        url: str,
-        robot: str,
-        policy: Policy,
-        snapshot: Snapshot | None = None,
-        decision: Decision | None = None,
-        moved_to: str | None = None,
-    ) -> None:
+    def record(self, now: float, url: str, judged: Judged, moved_to: str | None = None) -> None:
         """Write a decision down before it is acted on. Without a record, nothing is fetched."""
         if self._audit:
             try:
-                self._audit.write(now, url, robot, policy, snapshot, decision, moved_to)
+                self._audit.write(now, url, judged, moved_to)
             except OSError as error:
                 self._audit_failed(error)
                 raise Interrupted from error
@@ -139,8 +127,11 @@ class Runtime:
             result = self.rewriter.answered(request, result) or result
         elif isinstance(result, Request):
             self.rewriter.redirected(request, result)
-        elif _is_interruption(result) and not self.internals.bypasses_scheduler(request):
-            result = self.holds.turn_back(request)
+        elif isinstance(result.value, Interrupted) and ATTEMPT not in request.meta:
+            if self.internals.bypasses_scheduler(request):
+                self.report.count("interrupted")
+            else:
+                result = self.holds.turn_back(request)
         if result is not request:
             self.sites.forget(request)
         self.holds.left(request)
@@ -159,7 +150,3 @@ class Runtime:
             self._audit.close()
         if self._fleet:
             self._fleet.close()
-
-
-def _is_interruption(failure: Failure) -> bool:
-    return isinstance(failure.value, Interrupted)

@@ -1,9 +1,18 @@
 """The tallies of a crawl, and the lines that end its log."""
 
 from collections import Counter
+from collections.abc import Iterator
+
+from ._words import counted
 
 MAX_TALLIED = 1000
 _LISTED = 5
+_PLAIN_COUNTS = (
+    ("paused", "paused", "time", "for Retry-After"),
+    ("page/dropped_items", "dropped", "item", "of noindex pages"),
+    ("page/dropped_requests", "dropped", "request", "of nofollow pages"),
+    ("interrupted", "failed", "download", "that bypassed the scheduler and still waited at close"),
+)
 
 
 class Tally:
@@ -40,34 +49,30 @@ class Summary:
 
     def text(self) -> str | None:
         """None where there is nothing to say."""
-        lines = []
-        if self.reasons.total:
-            lines += [
-                f"refused {self.reasons.total} requests: {', '.join(self.reasons.top(10))}",
-                f"  by site: {', '.join(self.sites.top())}",
-                *(f"  by rule: {rule}" for rule in self.rules.top()),
-            ]
-        for step, what in (("clean_param", "cleaned"), ("host", "moved to a mirror")):
-            if rewritten := self.counts[f"{step}/rewritten"]:
-                merged = (
-                    "" if self._dry_run else f", {self.counts[f'{step}/merged']} of them merged"
-                )
-                lines.append(f"{what}: {rewritten} URLs{merged}")
-        if self.slowed.total:
-            lines.append(f"slowed {self.slowed.total} requests: {', '.join(self.slowed.top())}")
-        if pauses := self.counts["paused"]:
-            lines.append(f"paused {pauses} times for Retry-After")
-        items, requests = self.counts["page/dropped_items"], self.counts["page/dropped_requests"]
-        if items or requests:
-            lines.append(f"dropped {items} items of noindex and {requests} links of nofollow pages")
-        if self.conflicts.total:
-            lines.append(
-                f'mode conflicts: {self.conflicts.total} requests that REP_MODE = "cautious" would'
-                f" refuse: {', '.join(self.conflicts.top())}"
-            )
-        if not lines:
-            return None
         title = (
             "robots.txt dry run; enforcing would have" if self._dry_run else "robots.txt summary"
         )
-        return "\n  ".join([title + ":", *lines])
+        lines = list(self._lines())
+        return "\n  ".join([title + ":", *lines]) if lines else None
+
+    def _lines(self) -> Iterator[str]:
+        counts = self.counts
+        if self.reasons.total:
+            yield f"refused {_requests(self.reasons, 10)}"
+            yield f"  by site: {', '.join(self.sites.top())}"
+            yield from (f"  by rule: {rule}" for rule in self.rules.top())
+        for step, what in (("clean_param", "cleaned"), ("host", "moved")):
+            if rewritten := counts[f"{step}/rewritten"]:
+                merged = "" if self._dry_run else f", {counts[f'{step}/merged']} of them merged"
+                yield f"{what} {counted(rewritten, 'URL')}{merged}"
+        if self.slowed.total:
+            yield f"slowed {_requests(self.slowed)}"
+        for name, verb, noun, why in _PLAIN_COUNTS:
+            if counts[name]:
+                yield f"{verb} {counted(counts[name], noun)} {why}"
+        if self.conflicts.total:
+            yield f"met a mode conflict in {_requests(self.conflicts)}"
+
+
+def _requests(tally: Tally, most: int = _LISTED) -> str:
+    return f"{counted(tally.total, 'request')}: {', '.join(tally.top(most))}"

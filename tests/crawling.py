@@ -220,6 +220,8 @@ class _Recorder(logging.Handler):
 
     def emit(self, record):
         self.result.log.append((record.name, record.levelname, self.format(record)))
+        if record.name == "scrapy.pipelines.media":  # Scrapy 2.14 logs each file it did not get
+            return
         if record.levelno >= logging.ERROR and (record.exc_info or record.name == "asyncio"):
             self.result.crashes.append(self.format(record))
 

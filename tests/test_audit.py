@@ -99,7 +99,7 @@ def trail(folder, text):
         (ALLOWED.replace("T04", "T03"), 1, "give refused (visit_time)"),
         (RECORD.replace(DIGEST, "0" * 64), 1, "is not in the folder"),
         (RECORD.replace(DIGEST, "../x"), 1, "not a valid record"),
-        ("[]\n\x1b{\n" + RECORD, 1, "1 records, 2 problems"),
+        ("[]\n\x1b{\n" + RECORD, 1, "1 record, 2 problems"),
         (RECORD.replace('"version": 1', '"version": 2'), 2, "format version 2"),
     ],
     ids=range(8),

@@ -16,6 +16,7 @@ ON_THE_ENGINE = [
     "close_spider_async",
     "download_async",
     "downloader._process_queue",
+    "downloader.active",
     "downloader.fetch",
     "downloader.get_slot_key",
     "downloader.handlers.download_request_async",

@@ -9,11 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from uuid import uuid4
 
-from .._judgement import Decision
+from .._judgement import Judged
 from .._settings import FIELDS, Policy
 from .._targets import without_credentials
 from ..sites.outcome import Answer
-from ..sites.snapshot import Snapshot
 from .format import BYPASS, JUDGING_SETTINGS, VERSION, file_path, files_folder
 
 
@@ -71,16 +70,8 @@ class AuditTrail:
         partial.write_bytes(content)
         os.replace(partial, path)
 
-    def write(
-        self,
-        now: float,
-        url: str,
-        robot: str,
-        policy: Policy,
-        snapshot: Snapshot | None,
-        decision: Decision | None,
-        moved_to: str | None,
-    ) -> None:
+    def write(self, now: float, url: str, judged: Judged, moved_to: str | None) -> None:
+        policy, robot, snapshot, decision = judged
         record = {
             "version": VERSION,
             "time": _timestamp(now),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scrapy.settings import Settings
 
+from .._words import counted
 from ..audit.checker import TrailChecker, UnreadableTrail
 from ..engine.text import printable
 from .output import CLEAN, FOUND, BadInput, paint, print_json
@@ -45,9 +46,10 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         print(f"{printable(where, 1000)}: an unfinished last record is left out")
     for problem in listed:
         print(paint(f"{printable(problem.where, 1000)}:", "bold"), problem.message)
+    records = counted(checker.records, "record")
     if total:
         shown = f"; the first {len(listed)} are listed" if total > len(listed) else ""
-        print(paint(f"{checker.records} records, {total} problems{shown}", "red"))
+        print(paint(f"{records}, {counted(total, 'problem')}{shown}", "red"))
     else:
-        print(paint(f"{checker.records} records; all agree with the stored files", "green"))
+        print(paint(f"{records}; all agree with the stored files", "green"))
     return FOUND if total else CLEAN

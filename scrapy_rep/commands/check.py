@@ -11,10 +11,10 @@ from scrapy.settings import Settings
 
 from .._judgement import Decision, cite, cite_line, grounds, judge
 from .._targets import Target, without_credentials
+from .._words import duration
 from ..audit.format import BYPASS
 from ..engine.rules import FIRST_MATCH, LONGEST_MATCH, Verdict
 from ..engine.text import decode, printable, unwrap
-from ..pacing.holds import duration
 from ..sites.outcome import Answer
 from ..sites.snapshot import Access, Snapshot
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json

@@ -14,6 +14,7 @@ from .._internals import Internals, stats_of
 from .._requeue import unfiltered_once
 from .._targets import Target
 from .._waiting import Event, Lifetime
+from .._words import counted, duration
 from ..sites.cache import Sites
 from .pacer import Pacer
 
@@ -88,6 +89,13 @@ class Holds:
         self._pacer.reserve(target.host, request)
         if not target.bypass and not ((site := self._sites.peek(target.origin)) and site.judged):
             self._scouts[request], self._scouted[target.origin] = target.origin, Event()
+        if request in self._scouts or target.host in self._pacer.hosts:
+            self._lifetime.later(0, lambda: self._unless_downloading(request))
+
+    def _unless_downloading(self, request: Request) -> None:
+        """A project may take requests from the scheduler itself. None must keep others waiting."""
+        if not self._internals.is_downloading(request):
+            self.left(request)
 
     def take_back(self, request: Request, queue: object) -> tuple[str, Hold | None] | None:
         """If *request* is coming back to *queue*, return its lane and what it waits for."""
@@ -177,7 +185,7 @@ class Holds:
         if len(counts) > _HOSTS_LISTED:
             parts.append(f"and {len(counts) - _HOSTS_LISTED} more hosts")
         lead = "Closing with" if self._lifetime.closing else "Holding"
-        self._log(f"{lead} {counts.total()} waiting requests: {'; '.join(parts)}")
+        self._log(f"{lead} {counted(counts.total(), 'waiting request')}: {'; '.join(parts)}")
 
     def _describe(self, hold: Hold, count: int) -> str:
         if hold.why == ROBOTS:
@@ -188,9 +196,3 @@ class Holds:
 
     def _log(self, message: str) -> None:
         logger.info("%s", message, extra={"spider": self._crawler.spider})
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

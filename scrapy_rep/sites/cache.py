@@ -34,6 +34,7 @@ class Site:
         "answered_at",
         "expires_at",
         "failures",
+        "floors_renewed",
         "judged",
         "loading",
         "origin",
@@ -51,7 +52,8 @@ class Site:
         """When the server last answered for robots.txt, which counts as a visit."""
         self.failures = 0
         self.judged = False
-        """A request has been judged on this snapshot, so the host's pace is known."""
+        """A request has been judged on this snapshot, so the others need not stay behind it."""
+        self.floors_renewed = False
         self.said: set[str] = set()
         """The log lines that are written once a site."""
         self.project_parser: RobotParser | None = None
@@ -167,4 +169,5 @@ def _store(site: Site, target: Target, answer: Answer) -> None:
     else:
         site.expires_at = now + lifetime(answer, policy.cache_ttl) - answer.age
         site.failures = 0
-    site.snapshot, site.judged = snapshot, False
+    site.snapshot = snapshot
+    site.judged = site.floors_renewed = False

@@ -77,9 +77,9 @@ def test_the_summary(serve):
         "  refused 3 requests: 3 disallow\n"
         f"    by site: 3 {site.origin}\n"
         f'    by rule: 3 {site.origin} line 2, "Disallow: /no"\n'
-        "  cleaned: 2 URLs, 1 of them merged\n"
+        "  cleaned 2 URLs, 1 of them merged\n"
         "  slowed 2 requests: 2 127.0.0.1 (0.05 s)\n"
-        f'  mode conflicts: 1 requests that REP_MODE = "cautious" would refuse: 1 {site.origin}'
+        f"  met a mode conflict in 1 request: 1 {site.origin}"
     ]
 
 

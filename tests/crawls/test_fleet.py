@@ -40,7 +40,7 @@ class RedisServer:
         self.process.kill()
         self.process.wait()
 
-    def keys(self, kind=""):
+    def ours(self, kind=""):
         return self.client.keys(f"scrapy-rep:v1:{kind}*")
 
 
@@ -61,8 +61,8 @@ def test_three_processes_make_one_fetch_and_no_short_gap(serve, store):
     assert (site.robots_fetches, len(site.pages)) == (1, 12)
     assert min(gaps(site)) >= 0.4
     assert [result.reasons for result in results] == [["disallow"]] * 3
-    assert store.client.keys() == store.keys() != []
-    assert -1 not in [store.client.pttl(key) for key in store.keys()]
+    assert store.client.keys() == store.ours() != []
+    assert -1 not in [store.client.pttl(key) for key in store.ours()]
 
 
 def test_another_worker_fetches_when_the_fetcher_dies(serve, store):
@@ -100,7 +100,7 @@ def test_a_restart_of_redis_loses_no_request_and_sharing_resumes(serve, store):
     before = len(site.pages)
     wait_until(lambda: len(site.pages) >= before + 4)
     store.start()
-    wait_until(lambda: store.keys("turn"))
+    wait_until(lambda: store.ours("turn"))
     result = worker.result()
     assert sorted(site.pages) == sorted(f"/p{n}" for n in range(30))
     assert min(gaps(site)) >= 0.2
@@ -159,7 +159,7 @@ def test_a_host_with_no_delay_costs_no_round_trip_per_request(serve, store):
 def test_a_corrupt_value_is_a_miss(serve, store, damage):
     site = serve("Crawl-delay: 0.05; Disallow: /p0")
     crawl([site.url("/a")], store.settings)
-    [copy] = store.keys("robots")
+    [copy] = store.ours("robots")
     good = store.client.get(copy)
     others = ["turn:127.0.0.1", "pauses", f"fetching:{site.origin}"]
     for key in [copy, *(f"scrapy-rep:v1:{name}" for name in others)]:

@@ -319,3 +319,19 @@ def test_a_renamed_slot_with_no_delay_is_paced(serve):
     crawl(site.urls(4), {"DOWNLOADER_MIDDLEWARES": {Zeroing: 633}})
     assert len(site.pages) == 4
     assert min(gaps(site)) >= DELAY
+
+
+class Thief(Probe):
+    async def start(self):
+        engine = self.crawler.engine
+        for url in self.requests:
+            engine.crawl(self.request(url))
+        self.notes.append(engine._slot.scheduler.next_request().url)
+        return
+        yield
+
+
+def test_a_request_that_the_project_takes_from_the_scheduler_holds_up_no_other(serve):
+    site = serve(PACED)
+    result = crawl(site.urls(3), spider=Thief)
+    assert sorted(result.urls + result.notes) == site.urls(3)

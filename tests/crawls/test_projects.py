@@ -75,6 +75,7 @@ def test_waiting_media_does_not_hold_up_closing(serve, tmp_path):
     settings = {**files_settings(tmp_path), "CLOSESPIDER_TIMEOUT": 2}
     result = crawl([serve().url()], settings, Collecting, files=cdn.urls(3))
     assert (cdn.paths, result.stats["item_scraped_count"]) == (["/robots.txt"], 1)
+    assert result.stats["rep/interrupted"] == 3
 
 
 @pytest.mark.parametrize("command", [["fetch"], ["shell", "-c", "response and response.text"]])

@@ -98,3 +98,9 @@ class Unserializable(Probe):
 def test_requests_that_jobdir_cannot_store_are_held_in_memory(serve, tmp_path):
     site = serve("Crawl-delay: 0.05")
     assert len(crawl(site.urls(4), {"JOBDIR": str(tmp_path)}, Unserializable).pages) == 4
+
+
+def test_a_long_host_name_fits_in_jobdir(serve, tmp_path):
+    site = serve(host=".".join(["a" * 60] * 3) + ".test")
+    assert crawl([site.url()], {"JOBDIR": str(tmp_path)}).stats["scheduler/enqueued/disk"] == 1
+    assert site.pages == ["/"]
