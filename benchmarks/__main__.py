@@ -1,0 +1,40 @@
+import argparse
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from . import crawls, engine, files, pacing
+
+PARTS = ("engine", "modes", "pacing", "queue", "cpu", "cache")
+DEFAULT_FOLDER = Path(__file__).parent.parent.parent / "shared" / "corpus"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("folder", nargs="?", type=Path, help="robots.txt files, loose or in a tar")
+    parser.add_argument("--only", action="append", choices=PARTS)
+    args = parser.parse_args()
+    bodies = files.load(args.folder or DEFAULT_FOLDER)
+    if args.folder and not bodies:
+        parser.error(f"no files in {args.folder}")
+    source = f"{len(bodies)} real files" if bodies else "generated files"
+    bodies = bodies or files.generate()
+    print(
+        f"Python {platform.python_version()}, Scrapy {version('scrapy')},"
+        f" Protego {version('protego')}, {os.cpu_count()} cores, {source}"
+    )
+    parts = {
+        "engine": lambda: engine.compare(bodies),
+        "modes": lambda: engine.count_disagreements(bodies),
+        "pacing": pacing.mixed_crawl,
+        "queue": pacing.queue_cost,
+        "cpu": crawls.cpu_per_page,
+        "cache": crawls.memory_over_origins,
+    }
+    for name in args.only or PARTS:
+        print(f"\n== {name}", flush=True)
+        parts[name]()
+
+
+main()

@@ -1,0 +1,161 @@
+"""The engine beside its peers."""
+
+import gc
+import random
+import tracemalloc
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from protego import Protego
+
+from scrapy_rep import RobotsTxt
+from scrapy_rep.engine.lint import lint
+
+from . import files
+
+AGENT = "ExampleBot"
+ROUNDS = 7
+URLS_A_FILE = 60
+
+# A peer takes a file's bytes and gives a function that counts the allowed URLs in a list.
+Checker = Callable[[Sequence[str]], int]
+
+
+def ours(body: bytes) -> tuple[Any, Checker]:
+    robots = RobotsTxt.parse(body)
+    allowed = robots.for_agent(AGENT).allowed
+    return robots, lambda urls: sum([allowed(url) for url in urls])
+
+
+def protego(body: bytes) -> tuple[Any, Checker]:
+    robots = Protego.parse(body.decode("utf-8-sig", "ignore"))
+    can_fetch = robots.can_fetch
+    return robots, lambda urls: sum([can_fetch(url, AGENT) for url in urls])
+
+
+def google(body: bytes) -> tuple[Any, Checker]:
+    """Its interface takes the file's text with each URL."""
+    from robotstxt import RobotsMatcher
+
+    is_allowed, text = RobotsMatcher().is_allowed, body.decode("utf-8", "ignore")
+    return text, lambda urls: sum([is_allowed(text, AGENT, url) for url in urls])
+
+
+def fastrobots(body: bytes) -> tuple[Any, Checker]:
+    """It takes paths. Slicing off the origin is the least that a caller could do."""
+    from fastrobots import Robots
+
+    agent, start = Robots.parse(body.decode("utf-8", "ignore")).agent(AGENT), len(files.ORIGIN)
+    allowed = agent.allowed
+    return agent, lambda urls: sum([allowed(url[start:]) for url in urls])
+
+
+Peer = Callable[[bytes], tuple[Any, Checker]]
+
+
+def _peers() -> dict[str, Peer]:
+    found: dict[str, Peer] = {}
+    for peer in (protego, ours, google, fastrobots):
+        try:
+            peer(b"")
+            found["scrapy-rep" if peer is ours else peer.__name__] = peer
+        except ImportError:
+            print(f"{peer.__name__} is not installed (fastrobots needs PYTHON=python3.12)")
+    return found
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    gc.collect()
+    started = perf_counter()
+    action()
+    return perf_counter() - started
+
+
+def _load(peer: Peer, body: bytes) -> tuple[Any, Checker]:
+    kept, check = peer(body)
+    check([files.ORIGIN + "/first"])
+    return kept, check
+
+
+def _load_all(peer: Peer, bodies: list[bytes]) -> None:
+    for body in bodies:
+        _load(peer, body)
+
+
+def _check_all(checkers: list[Checker], batches: list[list[str]]) -> None:
+    for check, urls in zip(checkers, batches, strict=True):
+        check(urls)
+
+
+def _kept_bytes(peer: Peer, bodies: list[bytes]) -> float:
+    tracemalloc.start()
+    kept = [_load(peer, bytes(bytearray(body)))[0] for body in bodies]  # a kept body would count
+    gc.collect()
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    return size / len(kept)
+
+
+def compare(bodies: list[bytes]) -> None:
+    """The best of several rounds, in which the peers take turns on the same new URLs."""
+    peers, rng = _peers(), random.Random(0)
+    checkers = {name: [_load(peer, body)[1] for body in bodies] for name, peer in peers.items()}
+    check: dict[str, list[float]] = {name: [] for name in peers}
+    parse: dict[str, list[float]] = {name: [] for name in peers}
+    for _ in range(ROUNDS):
+        batches = [files.urls(body, URLS_A_FILE, rng) for body in bodies]
+        for name, peer in peers.items():
+            check[name].append(_seconds(partial(_check_all, checkers[name], batches)))
+            parse[name].append(_seconds(partial(_load_all, peer, bodies)))
+    memory = {name: _kept_bytes(peers[name], bodies) for name in ("protego", "scrapy-rep")}
+
+    print(f"{'':12}{'one check':>24}{'parse and first check':>28}{'memory a site':>22}")
+    for name in peers:
+        one, whole = min(check[name]), min(parse[name])
+        kept = "not visible to Python"
+        if name in memory:
+            kept = f"{memory[name] / 1024:.1f} KiB {memory[name] / memory['protego']:5.2f}x"
+        print(
+            f"{name:12}"
+            f"{one / len(bodies) / URLS_A_FILE * 1e6:8.2f} us"
+            f" {min(check['protego']) / one:5.1f}x speed"
+            f"{whole / len(bodies) * 1e6:12.0f} us {min(parse['protego']) / whole:5.1f}x speed"
+            f"{kept:>22}"
+        )
+    for rules in (100, 1000):
+        _scaling(peers, rules, rng)
+
+
+def _scaling(peers: dict[str, Peer], rules: int, rng: random.Random) -> None:
+    for name in ("protego", "scrapy-rep"):
+        check: dict[int, list[float]] = {1: [], 10: []}
+        parse: dict[int, list[float]] = {1: [], 10: []}
+        for _ in range(ROUNDS):
+            for times in (1, 10):
+                body = files.plain_file(rules * times)
+                checker, urls = _load(peers[name], body)[1], files.urls(body, 1000, rng)
+                check[times].append(_seconds(partial(checker, urls)))
+                parse[times].append(_seconds(partial(_load_all, peers[name], [body] * 5)))
+        print(
+            f"{name:12}{rules} to {rules * 10} plain rules:"
+            f" a check costs {min(check[10]) / min(check[1]):.2f}x,"
+            f" parsing {min(parse[10]) / min(parse[1]):.1f}x"
+        )
+
+
+def count_disagreements(bodies: list[bytes]) -> None:
+    """Sites where lint finds a URL on which the modes differ, for a robot with no group."""
+    looser = stricter = 0
+    for body in bodies:
+        robots = RobotsTxt.parse(body)
+        first = robots.for_agent(AGENT)
+        verdicts = {first.allowed(found.url) for found in lint(robots, AGENT) if found.url}
+        looser += True in verdicts
+        stricter += False in verdicts
+    for count, words in (
+        (looser, "first-match allows and RFC 9309 refuses"),
+        (stricter, "first-match refuses and RFC 9309 allows"),
+    ):
+        print(f"{count} of {len(bodies)} sites ({count / len(bodies):.1%}) have a URL that {words}")

@@ -1,0 +1,120 @@
+"""One crawl, as a process: ``python -m benchmarks.worker JSON``. It prints its result as JSON."""
+
+import gc
+import json
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
+from time import perf_counter, process_time
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.crawler import AsyncCrawlerProcess
+from scrapy.exceptions import CloseSpider
+from scrapy.http import Response, TextResponse
+
+from .files import plain_file
+
+ADD_ON = {"ADDONS": {"scrapy_rep.Addon": 100}}
+
+
+class Bench(Spider):
+    result: dict[str, Any] = {}
+
+
+class Pages(Bench):
+    """Fetches *pages* pages of one site, after queueing 200 URLs for each of the *slow* ones."""
+
+    name = "pages"
+    free: str
+    pages: int
+    slow: Sequence[str] = ()
+
+    async def start(self) -> AsyncIterator[Request]:
+        assert self.crawler.engine
+        self.seen = 0
+        for origin in self.slow:
+            for number in range(200):
+                self.crawler.engine.crawl(Request(f"{origin}/{number}", self.ignore))
+        self.started = process_time()
+        for number in range(min(self.pages, 64)):
+            yield self.request(number)
+
+    def request(self, number: int) -> Request:
+        return Request(f"{self.free}/stories/2020/story-{number}.html", cb_kwargs={"n": number})
+
+    def ignore(self, response: Response) -> None:
+        pass
+
+    def parse(self, response: Response, n: int) -> Iterator[Request]:
+        self.seen += 1
+        if n + 64 < self.pages:
+            yield self.request(n + 64)
+        if self.seen == self.pages:
+            self.result["cpu"] = process_time() - self.started
+            raise CloseSpider("done")
+
+
+class Local:
+    """Answers every request itself, so that 100,000 origins need no network."""
+
+    def process_request(self, request: Request) -> Response:
+        is_robots = request.url.endswith("/robots.txt")
+        return TextResponse(request.url, body=self.FILE if is_robots else b"page")
+
+    FILE = plain_file(10) + b"Crawl-delay: 0.001\n"
+
+
+class Origins(Bench):
+    name = "origins"
+    marks: list[int]
+
+    async def start(self) -> AsyncIterator[Request]:
+        for number in range(1, 17):
+            yield self.request(number)
+
+    def request(self, number: int) -> Request:
+        # dont_filter keeps the dupefilter's own growth out of the figure.
+        return Request(f"http://site{number}.invalid/", cb_kwargs={"n": number}, dont_filter=True)
+
+    def parse(self, response: Response, n: int) -> Iterator[Request]:
+        if n in self.marks:
+            gc.collect()
+            self.result[str(n)] = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+        if n + 16 <= self.marks[-1]:
+            yield self.request(n + 16)
+
+
+class Queue(Bench):
+    name = "queue"
+
+    async def start(self) -> AsyncIterator[Request]:
+        engine: Any = self.crawler.engine
+        scheduler = engine._slot.scheduler
+        for number in range(30_000):
+            scheduler.enqueue_request(Request(f"http://site{number % 10_000}.invalid/{number}"))
+        started = perf_counter()
+        assert all(scheduler.next_request() for _ in range(1000))
+        self.result["seconds"] = (perf_counter() - started) / 1000
+        scheduler.mqs.close()  # nothing is left for the engine to fetch
+        return
+        yield
+
+
+def run(
+    spider: str, settings: dict[str, Any], under: Sequence[str] = (), **arguments: Any
+) -> dict[str, Any]:
+    job = json.dumps([spider, settings, arguments])
+    command = [*under, sys.executable, "-m", "benchmarks.worker", job]
+    result: dict[str, Any] = json.loads(subprocess.check_output(command))
+    return result
+
+
+if __name__ == "__main__":
+    name, settings, arguments = json.loads(sys.argv[1])
+    quiet = {"LOG_LEVEL": "ERROR", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
+    process = AsyncCrawlerProcess({**quiet, "HTTPPROXY_ENABLED": False, **settings})
+    process.crawl({spider.name: spider for spider in (Pages, Origins, Queue)}[name], **arguments)
+    process.start()
+    print(json.dumps(Bench.result))
