@@ -8,7 +8,7 @@ from scrapy.exceptions import DontCloseSpider
 from . import defaults
 
 REDIS_URL = os.environ.get("REDIS_URL", "redis://127.0.0.1:6379/0")
-IDLE_SECONDS = 4
+IDLE_SECONDS = 6  # an idle worker looks at the queue every five
 
 
 class DistributedSpider(defaults.DefaultsSpider):

@@ -1,0 +1,67 @@
+"""The docs and the example project against the code."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import scrapy_rep
+from scrapy_rep._report import _REMEDIES
+from scrapy_rep._settings import FIELDS
+
+from .crawling import ROOT, scrapy_command
+
+REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+SOURCE = "".join(path.read_text() for path in (ROOT / "scrapy_rep").rglob("*.py"))
+
+
+def test_the_reference_has_each_setting_with_its_default():
+    rows = re.findall(r"^\| `([A-Z_]+)` \| `(.+?)` \| (yes|no) \|", REFERENCE, re.M)
+    documented = {name: (ast.literal_eval(default), site == "yes") for name, default, site in rows}
+    assert documented.pop("REP_SITES") == ({}, False)
+    assert documented == {
+        name: ([] if field.default == () else field.default, field.metadata["per_site"])
+        for name, field in FIELDS.items()
+    }
+
+
+def test_the_reference_has_each_name_stat_meta_key_and_reason():
+    stats = re.findall(r'count\(\s*"([\w/]+)"', SOURCE)
+    stats = [f"rep/{name}" for name in stats] + re.findall(r'"((?:rep|robotstxt)/[\w/]+)', SOURCE)
+    meta = re.findall(r'= "(rep_\w+)"', SOURCE)
+    reasons = [f"| `{reason}` |" for reason in _REMEDIES]
+    assert len(stats) > 10 and len(meta) == 2 and len(reasons) == 7
+    assert [n for n in (*scrapy_rep.__all__, *stats, *meta, *reasons) if n not in REFERENCE] == []
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            text = (page.parent / path if path else page).read_text()
+            headings = re.findall(r"^#+ (.*)", text, re.M)
+            assert anchor in ["", *(h.lower().replace(" ", "-") for h in headings)], (page, anchor)
+
+
+def test_the_readmes_examples_run(serve, tmp_path):
+    settings, spider, engine = re.findall(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S
+    )
+    exec(engine, {})
+    site = serve("Allow: /; Disallow: /p0")
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = mine\n")
+    (tmp_path / "mine.py").write_text(settings)
+    (tmp_path / "shop.py").write_text(f"{spider}\nShop.start_urls = {site.urls(2)}\n")
+    done = scrapy_command("runspider", "shop.py", "-o", "-:jsonlines", cwd=tmp_path)
+    items = ['{"refused": "disallow", "line": 3}', f'{{"url": "{site.url("/p1")}"}}']
+    assert sorted(done.stdout.splitlines()) == items, done.stderr
+    assert site.pages == ["/p1"]
+
+
+def test_the_demo_prints_what_the_readme_shows():
+    output = subprocess.check_output(
+        [sys.executable, ROOT / "example_project" / "demo.py"], text=True
+    )
+    shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    gap = re.compile(r"gap of ([\d.]+) s")
+    assert set(gap.sub("", shown).splitlines()) <= set(gap.sub("", output).splitlines())
+    assert min(map(float, gap.findall(output))) >= 0.4
