@@ -54,8 +54,9 @@ def _compare(latency: float) -> None:
 
 
 def queue_cost() -> None:
-    ours, theirs = (run("queue", settings)["seconds"] for settings in (ADD_ON, {}))
-    print(
-        f"The next request, with 10,000 hosts queued: {ours * 1e6:.0f} us, against"
-        f" {theirs * 1e6:.0f} us in Scrapy's queue ({ours / theirs:.3f}x)"
-    )
+    for slot, words in ((None, "a slot each"), ("shared", "all in one slot")):
+        ours, theirs = (run("queue", settings, slot=slot)["seconds"] for settings in (ADD_ON, {}))
+        print(
+            f"The next request, with 10,000 hosts queued, {words}: {ours * 1e6:.0f} us, against"
+            f" {theirs * 1e6:.0f} us in Scrapy's queue ({ours / theirs:.3f}x)"
+        )

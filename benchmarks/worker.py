@@ -88,12 +88,14 @@ class Origins(Bench):
 
 class Queue(Bench):
     name = "queue"
+    slot: str | None
 
     async def start(self) -> AsyncIterator[Request]:
         engine: Any = self.crawler.engine
         scheduler = engine._slot.scheduler
         for number in range(30_000):
-            scheduler.enqueue_request(Request(f"http://site{number % 10_000}.invalid/{number}"))
+            url = f"http://site{number % 10_000}.invalid/{number}"
+            scheduler.enqueue_request(Request(url, meta={"download_slot": self.slot}))
         started = perf_counter()
         assert all(scheduler.next_request() for _ in range(1000))
         self.result["seconds"] = (perf_counter() - started) / 1000

@@ -14,6 +14,7 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
+from scrapy.pqueues import ScrapyPriorityQueue
 from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
 from twisted.python.failure import Failure
@@ -86,6 +87,15 @@ class Internals:
         slot: Slot | None = self._engine.downloader.slots.get(key)
         return slot
 
+    def downloads_in(self, key: str) -> int:
+        slot = self.slot(key)
+        return len(slot.active) if slot else 0
+
+    def is_in_slot(self, request: Request) -> bool:
+        """Whether it is past every middleware."""
+        slot = self.slot(self.slot_key(request))
+        return bool(slot and request in slot.active)
+
     def slot_key(self, request: Request) -> str:
         key: str = self._engine.downloader.get_slot_key(request)
         return key
@@ -118,6 +128,13 @@ def swap_jitter(slot: Slot, jitter: float) -> float:
     previous: float = getattr(slot, name)
     setattr(slot, name, jitter)
     return previous
+
+
+def top_priority(queue: ScrapyPriorityQueue) -> int:
+    """The highest priority in a queue that is not empty."""
+    if queue.curprio not in queue.queues and queue.curprio not in queue._start_queues:
+        queue._update_curprio()  # it can be out of date until the next pop
+    return -(queue.curprio or 0)
 
 
 def enabled_downloader_middlewares(settings: BaseSettings) -> list[object]:

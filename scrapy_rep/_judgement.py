@@ -74,10 +74,14 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     infer_case = snapshot.server_ignores_case and policy.infer_case
     rules = robots.for_agent(agent, policy.mode, infer_case=infer_case)
     verdict, reason, marks, signals = _judge_path(rules, policy, path)
-    if reason or path == ROBOTS_PATH:
+    if reason:
         return Decision(verdict, reason, marks=marks, signals=signals)
 
     delay = rules.pace.delay(now) if policy.crawl_delay else None
+    if path == ROBOTS_PATH:  # always allowed, as SitemapSpider needs, but at the site's pace
+        return Decision(
+            verdict, delay=delay if delay and 0 < delay.seconds <= policy.max_delay else None
+        )
     clamped = False
     if delay and delay.seconds > policy.max_delay:
         if policy.on_excess_delay == "refuse":

@@ -131,15 +131,16 @@ class RepMiddleware:
     def _bypass(self, request: Request, target: Target) -> Hold | None:
         """robots.txt is not asked, but a delay that is known for the host still holds."""
         run = self._runtime
-        if not target.policy.dry_run and (hold := self._take_turn(request, target)):
-            return hold
-        if ATTEMPT not in request.meta:
+        hold = None if target.policy.dry_run else self._take_turn(request, target)
+        if ATTEMPT in request.meta:
+            request.meta[ATTEMPT].is_safe = hold is not None
+        elif not hold:
             judged = Judged(target.policy, run.targets.robot(request, target.policy))
             run.record(time(), request.url, judged)
             run.report.unjudged()
             run.report.count("bypassed")
             JUDGED[request] = judged
-        return None
+        return hold
 
 
 def runtime_of(crawler: Crawler) -> Runtime | None:

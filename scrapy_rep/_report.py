@@ -84,11 +84,11 @@ class Report:
                 message = f"{site.origin}: {answer.story}; the last good copy stands."
                 self.log(logging.WARNING, message)
             return
-        if answer.cut and answer.status and answer.status < 300 and self._first(site, "cut"):
+        if answer.cut_at and answer.status and answer.status < 300 and self._first(site, "cut"):
             self.log(
                 logging.WARNING,
                 f"{site.origin}/robots.txt is larger than REP_MAX_SIZE ({policy.max_size} bytes)."
-                " The whole lines up to there apply.",
+                " The whole lines up to there apply; raise the limit to read more.",
             )
         allowed_by = {
             Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",

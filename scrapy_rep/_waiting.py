@@ -1,14 +1,17 @@
 """Waits that work under every reactor, and under none, and that end when the spider closes."""
 
 import logging
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 from scrapy.utils.asyncio import CallLaterResult, call_later
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
 logger = logging.getLogger("scrapy_rep")
+
+_T = TypeVar("_T")
 
 
 class Event:
@@ -37,6 +40,27 @@ class Event:
             listener()
 
 
+class Task(Generic[_T]):
+    """Work that runs by itself, for a caller who may not wait for its end."""
+
+    def __init__(self, work: Awaitable[_T]) -> None:
+        self.done = Event()
+        self._running: Deferred[_T] = deferred_from_coro(work)
+        self._running.addBoth(self._finish)
+
+    def _finish(self, outcome: _T | Failure) -> None:
+        self._outcome = outcome
+        self.done.fire()
+
+    def result(self) -> _T:
+        if isinstance(self._outcome, Failure):
+            self._outcome.raiseException()
+        return self._outcome
+
+    def cancel(self) -> None:
+        self._running.cancel()
+
+
 class Lifetime:
     """The timers, waits and tasks of one crawl."""
 
@@ -44,7 +68,7 @@ class Lifetime:
         self.closing = False
         self._timers: set[CallLaterResult] = set()
         self._waits: set[Event] = set()
-        self._tasks: set[Deferred[None]] = set()
+        self._tasks: set[Task[None]] = set()
 
     def later(self, delay: float, action: Callable[[], object]) -> Callable[[], None]:
         """Call *action* after *delay* seconds, unless the spider closes. Return the cancel."""
@@ -95,9 +119,9 @@ class Lifetime:
             except Exception:
                 logger.exception("Unexpected error in scrapy-rep")
 
-        task: Deferred[None] = deferred_from_coro(guarded())
+        task = Task(guarded())
         self._tasks.add(task)
-        task.addBoth(lambda _: self._tasks.discard(task))
+        task.done.subscribe(lambda: self._tasks.discard(task))
 
     def close(self) -> None:
         self.closing = True

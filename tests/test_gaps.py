@@ -8,7 +8,7 @@ def after_replies(*latencies):
     gaps = Gaps()
     for number, latency in enumerate(latencies):
         gaps.send(100 * number)
-        gaps.answer(100 * number, 100 * number + latency, is_page=True)
+        gaps.answer(100 * number, 100 * number + latency, is_sample=True)
     return gaps
 
 

@@ -1,6 +1,7 @@
 import gzip
 import zlib
 
+import brotli
 import pytest
 
 from scrapy_rep.sites.decompress import read_body
@@ -60,7 +61,7 @@ def zstd_compress(data):
     from scrapy_rep.sites.decompress import _library
 
     try:
-        return _library("zstandard", "compression.zstd", "backports.zstd").compress(data)
+        return _library("backports.zstd", "compression.zstd").compress(data)
     except ImportError:
         pytest.skip("this Scrapy comes with no zstd library")
 
@@ -82,3 +83,17 @@ def zstd_compress(data):
 def test_decompression_keeps_the_whole_lines_within_the_limit(encoding, pack):
     assert read_body(pack(TEXT), encoding, 500) == (TEXT, False)
     assert read_body(pack(TEXT), encoding, 499) == (TEXT[:495], True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [
+        ("gzip", gzip.compress),
+        ("deflate", zlib.compress),
+        ("br", brotli.compress),
+        ("zstd", zstd_compress),
+    ],
+)
+def test_a_stream_that_ends_early_is_an_error(encoding, pack):
+    with pytest.raises(ValueError, match="ends early"):
+        read_body(pack(TEXT)[:12], encoding, 500)

@@ -57,7 +57,7 @@ class AuditTrail:
             "url": without_credentials(answer.url),
             "status": answer.status,
             "fetched": _timestamp(answer.time),
-            "cut": answer.cut,
+            "cut": bool(answer.cut_at),
         }
         with self._explained():
             if not path.exists():

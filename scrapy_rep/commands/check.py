@@ -30,7 +30,7 @@ class _File(NamedTuple):
 
     @classmethod
     def of(cls, answer: Answer) -> "_File":
-        if answer.cut:
+        if answer.cut_at:
             note(f"{answer.url or 'the file'} is larger than REP_MAX_SIZE; the rest is not read")
         return cls(Snapshot.of(answer), (unwrap(decode(answer.body)) or "").split("\n"))
 

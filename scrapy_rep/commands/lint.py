@@ -31,7 +31,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         policy = target.policy if target else project.policy
         agent = project.targets.robot(None, policy) if opts.agent or opts.spider else None
         findings = lint(RobotsTxt.parse(answer.body), agent, target.origin if target else "")
-        if answer.cut:
+        if answer.cut_at:
             message = f"larger than REP_MAX_SIZE ({policy.max_size} bytes); the rest is not read"
             findings.append(Finding(answer.body.count(b"\n") + 1, "incomplete", message))
         for finding in findings:

@@ -91,7 +91,7 @@ class Project:
                 body, cut = read_body(file.read(self.policy.max_size + 1), "", self.policy.max_size)
         except Exception as error:  # the file system's, or zlib's for a broken .gz
             raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-        return Answer("", time(), 200, body, cut)
+        return Answer("", time(), 200, body, self.policy.max_size if cut else 0)
 
     def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:
         """One attempt for each origin, through the project's downloader middlewares."""

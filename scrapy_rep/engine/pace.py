@@ -14,7 +14,7 @@ _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _DELAY = re.compile(rf"\+?{_NUMBER}")
 _RATE = re.compile(rf"({_NUMBER})\s*/\s*({_NUMBER})\s?([smhd]?)(?:\s+(\S.*))?", re.I | re.A)
 _CLOCK = r"([0-9]{1,2}):?([0-5][0-9])"
-_WINDOW = re.compile(rf"{_CLOCK}\s*-\s*{_CLOCK}(?:\s*(?:UTC?|GMT))?", re.I)
+_WINDOW = re.compile(rf"{_CLOCK}(?:\s*-\s*|\s+){_CLOCK}(?:\s*(?:UTC?|GMT))?", re.I)
 
 Window = tuple[range, ...]
 """Minutes of the UTC day: one range, or two where it wraps midnight."""

@@ -30,9 +30,9 @@ class Gaps:
     def send(self, now: float) -> None:
         self.sent_at, self.answered_at = now, None
 
-    def answer(self, sent_at: float, now: float, *, is_page: bool) -> None:
+    def answer(self, sent_at: float, now: float, *, is_sample: bool) -> None:
         """Note the reply to, or the failure of, the request that left at *sent_at*."""
-        if is_page:
+        if is_sample:
             self._fastest = min(self._fastest, now - sent_at)
             self._replies += 1
         if sent_at == self.sent_at:

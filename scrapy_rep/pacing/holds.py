@@ -134,7 +134,10 @@ class Holds:
             )
         self._in_place[request] = hold
         try:
-            await self._lifetime.wait(hold.event)
+            if hold.why in (DELAY, PAUSE):
+                await self._pacer.wait_in_line(hold.host, hold.event)
+            else:
+                await self._lifetime.wait(hold.event)
         finally:
             self._in_place.pop(request, None)
         return None

@@ -24,9 +24,13 @@ class Host:
         self.paused_until = -inf
         self.next_up: Request | None = None
         """The one request that is on its way from the queue to the wire."""
+        self.next_up_since = -inf
+        self.in_line = 0
+        """Requests that wait in the middleware. They go before those in the scheduler."""
         self._lifetime = lifetime
         self._changed: Event | None = None
         self._cancel_timer: Callable[[], None] | None = None
+        self._timer_at = inf
         self._raised: tuple[Slot, float, float, float] | None = None
 
     def ready_at(self) -> float:
@@ -38,8 +42,9 @@ class Host:
     def changed(self, at_latest: float | None = None) -> Event:
         """An event for the next change in the host's state, or for the time *at_latest*."""
         self._changed = self._changed or Event()
-        if at_latest is not None:
+        if at_latest is not None and at_latest < self._timer_at:
             self._stop_timer()
+            self._timer_at = at_latest
             self._cancel_timer = self._lifetime.later(at_latest - monotonic(), self.notify)
         return self._changed
 
@@ -52,7 +57,7 @@ class Host:
     def _stop_timer(self) -> None:
         if self._cancel_timer:
             self._cancel_timer()
-            self._cancel_timer = None
+            self._cancel_timer, self._timer_at = None, inf
 
     @property
     def raises_slot(self) -> bool:

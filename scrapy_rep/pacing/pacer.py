@@ -15,6 +15,9 @@ from .._waiting import Event, Lifetime
 from .host import Host
 from .shared import SharedTurns
 
+_IN_MIDDLEWARES = 0.25
+"""Seconds for which a request keeps its turn from downloads that bypass the scheduler."""
+
 
 class Pacer:
     """Holds a request at two points.
@@ -99,34 +102,56 @@ class Pacer:
             return host.changed(ready_at)
         return self._shared.turn(host) if self._shared and host.floor else None
 
-    def blocked(self, name: str) -> Event | None:
-        """What a further request to this host would have to wait for."""
+    def _current(self, name: str) -> Host | None:
         host = self.hosts.get(name)
-        if not host:
-            return None
-        if not any(host.floors.values()) and host.is_idle():  # its pause is over
+        if host and not any(host.floors.values()) and host.is_idle():  # its pause is over
             del self.hosts[name]
             return None
-        return host.changed() if host.next_up else self._turn(host)
+        return host
+
+    def blocked(self, name: str) -> Event | None:
+        """What a request from the scheduler would have to wait for."""
+        host = self._current(name)
+        if not host:
+            return None
+        return host.changed() if host.next_up or host.in_line else self._turn(host)
 
     def admit(self, name: str, request: Request) -> Event | None:
         """Give *request* the host's next turn, or say what it has to wait for."""
-        host = self.hosts.get(name)
+        host = self._current(name)
         if not host:
             return None
-        event = self._turn(host) if host.next_up is request else self.blocked(name)
+        if (ahead := host.next_up) and ahead is not request:
+            if self._internals.is_in_slot(ahead) or not self._internals.bypasses_scheduler(request):
+                return host.changed()
+            # A middleware that logs in holds the page until this request is done.
+            if (overdue_at := host.next_up_since + _IN_MIDDLEWARES) > monotonic():
+                return host.changed(overdue_at)
+        event = self._turn(host)
         if not event:
             self.reserve(name, request)
         return event
 
     def reserve(self, name: str, request: Request) -> None:
         if host := self.hosts.get(name):
-            host.next_up, self._admitted[request] = request, host
+            self._admitted[request] = host
+            host.next_up, host.next_up_since = request, monotonic()
 
     def withdraw(self, request: Request) -> None:
-        if host := self._admitted.pop(request, None):
+        host = self._admitted.pop(request, None)
+        if host and host.next_up is request:
             host.next_up = None
             host.notify()
+
+    async def wait_in_line(self, name: str, event: Event) -> None:
+        host = self._host(name)
+        host.in_line += 1
+        try:
+            await self._lifetime.wait(event)
+        finally:
+            host.in_line -= 1
+            if not host.in_line:
+                host.notify()
 
     def leave_raised_slot(self, request: Request, name: str) -> None:
         """Redirects and copied meta inherit ``download_slot``, and with it another host's floor."""
@@ -147,7 +172,9 @@ class Pacer:
 
         def replied(timed: bool) -> None:
             del self._on_reply[request]
-            paced.gaps.answer(sent_at, monotonic(), is_page=is_page and timed)
+            # Through a proxy, an unknown part of the time passes before the request arrives.
+            is_sample = timed and is_page and not request.meta.get("proxy")
+            paced.gaps.answer(sent_at, monotonic(), is_sample=is_sample)
             if self._shared:
                 self._shared.finish(paced)
             paced.notify()

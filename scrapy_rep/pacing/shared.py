@@ -72,6 +72,7 @@ class SharedTurns:
         self._lifetime = lifetime
         self._pause = pause
         self._turns: dict[Host, tuple[_Turn, float]] = {}
+        self._renewed_at: dict[Host, float] = {}
         self._reading_pauses = False
         fleet.on_beat(self._beat)
 
@@ -87,20 +88,31 @@ class SharedTurns:
         return event
 
     def _state(self, host: Host) -> _Turn | None:
-        return self._turns[host][0] if host in self._turns else None
+        state = self._turns[host][0] if host in self._turns else None
+        # After a stall of this process the lease may have passed to another worker.
+        if state is _Turn.GRANTED and monotonic() - self._renewed_at[host] > LEASE - BEAT:
+            self._forget(host)
+            return None
+        return state
+
+    def _forget(self, host: Host) -> None:
+        self._turns.pop(host, None)
+        self._renewed_at.pop(host, None)
 
     async def _ask(self, host: Host) -> None:
         keys = [self._key(host), self._fleet.key("pauses")]
         try:
-            while wait := await self._fleet.run(
-                _TAKE, keys, [self._fleet.worker, _ms(LEASE + host.floor), host.name]
-            ):
+            while True:
+                self._renewed_at[host] = monotonic()
+                args = (self._fleet.worker, _ms(LEASE + host.floor), host.name)
+                if not (wait := await self._fleet.run(_TAKE, keys, args)):
+                    break
                 # Whoever has the turn leaves about a delay behind, so there is time to look again.
                 seconds = wait / 1000 if wait > 0 else max(host.floor / 4, _MIN_POLL)
                 await self._lifetime.wait(timeout=min(seconds, LEASE))
             self._turns[host] = _Turn.GRANTED, monotonic()
         except Unavailable:
-            self._turns.pop(host, None)
+            self._forget(host)
         host.notify()
 
     def use(self, host: Host) -> None:
@@ -112,7 +124,7 @@ class SharedTurns:
             self._give_back(host)
 
     def _give_back(self, host: Host) -> None:
-        del self._turns[host]
+        self._forget(host)
         left = max(host.gaps.next_at(host.floor) - monotonic(), 0)
         self._keep(host, "wait", left)
         host.notify()
@@ -124,12 +136,14 @@ class SharedTurns:
         return self._fleet.key("turn", host.name)
 
     def _beat(self) -> None:
-        for host, (state, since) in list(self._turns.items()):
+        for host, (_, since) in list(self._turns.items()):
+            state = self._state(host)
             held_for = monotonic() - since
             unused = state is _Turn.GRANTED and not host.next_up and held_for > BEAT
             if unused or (state is _Turn.IN_USE and held_for > PATIENCE):
                 self._give_back(host)
-            elif state is not _Turn.ASKING:
+            elif state in (_Turn.GRANTED, _Turn.IN_USE):
+                self._renewed_at[host] = monotonic()
                 self._keep(host, self._fleet.worker, LEASE + host.floor)
         if not self._reading_pauses:
             self._reading_pauses = True

@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from io import BytesIO
 from typing import Any
 
 from ..engine.text import whole_lines
@@ -12,10 +11,13 @@ from ..engine.text import whole_lines
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 1 << 16
 
+_Decoded = tuple[bytes, bool]
+"""The output, and whether the stream reached its end."""
 
-def _gunzip(data: bytes, wanted: int) -> bytes:
+
+def _gunzip(data: bytes, wanted: int) -> _Decoded:
     if not data.startswith(_GZIP_MAGIC):  # labelled gzip, sent plain
-        return data
+        return data, True
     output = bytearray()
     member = zlib.decompressobj(zlib.MAX_WBITS | 16)
     for start in range(0, len(data), _CHUNK):
@@ -23,18 +25,20 @@ def _gunzip(data: bytes, wanted: int) -> bytes:
         while chunk and len(output) < wanted:
             if member.eof:
                 if not _GZIP_MAGIC.startswith(chunk[:2]):
-                    return bytes(output)
+                    return bytes(output), True
                 member = zlib.decompressobj(zlib.MAX_WBITS | 16)
             output += member.decompress(chunk, wanted - len(output))
             chunk = member.unused_data
-    return bytes(output)
+    return bytes(output), member.eof
 
 
-def _inflate(data: bytes, wanted: int) -> bytes:
+def _inflate(data: bytes, wanted: int) -> _Decoded:
     try:
-        return zlib.decompressobj().decompress(data, wanted)
+        stream = zlib.decompressobj()
+        return stream.decompress(data, wanted), stream.eof
     except zlib.error:  # some servers leave out the zlib header
-        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, wanted)
+        stream = zlib.decompressobj(-zlib.MAX_WBITS)
+        return stream.decompress(data, wanted), stream.eof
 
 
 def _library(*names: str) -> Any:
@@ -44,21 +48,17 @@ def _library(*names: str) -> Any:
     raise ImportError(f"the server's compression needs the module {names[0]}")
 
 
-def _unbrotli(data: bytes, wanted: int) -> bytes:
-    decompressor = _library("brotli", "brotlicffi").Decompressor()
-    return bytes(decompressor.process(data, output_buffer_limit=wanted)[:wanted])
+def _unbrotli(data: bytes, wanted: int) -> _Decoded:
+    stream = _library("brotli", "brotlicffi").Decompressor()
+    return stream.process(data, output_buffer_limit=wanted)[:wanted], stream.is_finished()
 
 
-def _unzstd(data: bytes, wanted: int) -> bytes:
-    output = b""
-    zstd = _library("zstandard", "compression.zstd", "backports.zstd")
-    with suppress(EOFError), zstd.open(BytesIO(data)) as stream:
-        while len(output) < wanted and (chunk := stream.read1(min(_CHUNK, wanted - len(output)))):
-            output += chunk
-    return output
+def _unzstd(data: bytes, wanted: int) -> _Decoded:
+    stream = _library("backports.zstd", "compression.zstd").ZstdDecompressor()
+    return stream.decompress(data, wanted), stream.eof
 
 
-_DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
+_DECODERS: dict[str, Callable[[bytes, int], _Decoded]] = {
     "gzip": _gunzip,
     "x-gzip": _gunzip,
     "deflate": _inflate,
@@ -76,6 +76,8 @@ def read_body(data: bytes, content_encoding: str, limit: int) -> tuple[bytes, bo
     if len(decoders) > _MAX_LAYERS:
         raise ValueError(f"compressed more than {_MAX_LAYERS} times")
     for decoder in (*decoders, _gunzip):  # the last is for gzip that no header admits to
-        data = decoder(data, limit + 1)
+        data, finished = decoder(data, limit + 1) if data else (data, True)
         cut = cut or len(data) > limit
+        if not finished and not cut:
+            raise ValueError("the compressed stream ends early")
     return (whole_lines(data[:limit]), True) if cut else (data, False)

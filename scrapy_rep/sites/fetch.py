@@ -10,21 +10,19 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.utils.defer import deferred_from_coro
-from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
 from w3lib.url import safe_url_string
 
 from .._errors import Interrupted
-from .._internals import Download, stats_of
+from .._internals import Download, Internals, stats_of
 from .._targets import Target, Targets, without_credentials
-from .._waiting import Event, Lifetime
+from .._waiting import Lifetime, Task
 from .decompress import read_body
 from .outcome import Answer, Outcome, outcome, retry_after
 
 MAX_REDIRECTS = 10
 ATTEMPT = "_rep_attempt"
 
+_CUT_AT = "X-Scrapy-Rep-Cut-At"  # a header, so that the HTTP cache keeps it
 _PRIORITY = 1000
 _REDIRECTS = (301, 302, 303, 307, 308)
 
@@ -52,7 +50,7 @@ class Route:
 
 
 @dataclass(slots=True)
-class _Attempt:
+class Attempt:
     """Travels in the meta of each hop, for the moment when that reaches the wire."""
 
     target: Target
@@ -60,7 +58,8 @@ class _Attempt:
     fresh: bool
     seconds_left: float
     received: int = 0
-    cut: bool = False
+    is_safe: bool = False
+    """It waits for its turn or is on the wire, where other limits apply."""
 
 
 class Fetcher:
@@ -68,13 +67,15 @@ class Fetcher:
         self._crawler = crawler
         self._targets = targets
         self._lifetime = lifetime
+        self._internals = Internals(crawler)
         self._stats = stats_of(crawler)
         self._transfers = 0
 
     async def fetch(self, target: Target, route: Route, *, fresh: bool = False) -> Answer:
         """Never raises. With *fresh*, the HTTP cache is written but not read."""
         answer = await self._follow(target, route, fresh)
-        if answer.replayed and answer.outcome not in (Outcome.RULES, Outcome.ABSENT):
+        short = answer.outcome is Outcome.RULES and 0 < answer.cut_at < target.policy.max_size
+        if answer.replayed and (short or answer.outcome not in (Outcome.RULES, Outcome.ABSENT)):
             again = await self._follow(target, route, True)
             # With the site down, a replay goes on as the recorded crawl did.
             if answer.outcome is not Outcome.UNAUTHORIZED or again.outcome is not Outcome.FAILED:
@@ -91,19 +92,34 @@ class Fetcher:
 
     async def _follow(self, target: Target, route: Route, fresh: bool) -> Answer:
         """Redirects are followed here, out of reach of the project's redirect settings."""
-        assert self._crawler.engine
-        attempt = _Attempt(target, route, fresh, target.policy.fetch_timeout)
+        attempt = Attempt(target, route, fresh, target.policy.fetch_timeout)
         visited = [target.origin + "/robots.txt"]
         try:
             while True:
                 request = self._request(visited[-1], attempt)
-                response = await self._crawler.engine.download_async(request)
+                response = await self._download(request, attempt)
                 onward = self._redirect(visited[-1], response)
                 if not onward or onward in visited or len(visited) > MAX_REDIRECTS:
                     return _answer(visited[-1], response, attempt)
                 visited.append(onward)
         except Exception as error:
             return Answer(visited[-1], time(), error=error)
+
+    async def _download(self, request: Request, attempt: Attempt) -> Response:
+        """A middleware that fetches a page before it lets robots.txt pass would wait for ever."""
+        assert self._crawler.engine
+        attempt.is_safe = False
+        task = Task(self._crawler.engine.download_async(request))
+        while not task.done.fired:
+            await self._lifetime.wait(task.done, attempt.target.policy.fetch_timeout)
+            if self._lifetime.closing:
+                raise Interrupted
+            if not (task.done.fired or attempt.is_safe or self._internals.is_in_slot(request)):
+                raise RuntimeError(
+                    "a downloader middleware held the request for longer than REP_FETCH_TIMEOUT;"
+                    " any request that it makes for robots.txt's sake needs dont_obey_robotstxt"
+                )
+        return task.result()
 
     def _redirect(self, url: str, response: Response) -> str | None:
         location = response.headers.get("Location")
@@ -116,7 +132,7 @@ class Fetcher:
         return without_credentials(onward) if self._targets.of_url(onward) else None
 
     @staticmethod
-    def _request(url: str, attempt: _Attempt) -> Request:
+    def _request(url: str, attempt: Attempt) -> Request:
         meta = {
             **attempt.route.meta,
             ATTEMPT: attempt,
@@ -139,7 +155,7 @@ class Fetcher:
 
     async def transfer(self, request: Request, download: Download) -> Response:
         """Put a hop on the wire within the limits, and give the middlewares a plain body."""
-        attempt: _Attempt = request.meta[ATTEMPT]
+        attempt: Attempt = request.meta[ATTEMPT]
         hop = self._targets.of_url(request.url)
         # With scrapy-splash the project's HTTP credentials are those of the Splash server.
         if attempt.route.via_splash or not hop or hop.origin != attempt.target.origin:
@@ -147,15 +163,19 @@ class Fetcher:
             request.headers.pop("Cookie", None)
         # Past download_maxsize the body would be thrown away; _count_bytes keeps it.
         request.meta.update(download_maxsize=0, download_timeout=attempt.seconds_left + 1)
-        attempt.received = 0
+        attempt.received, attempt.is_safe = 0, True
         response = await self._within_time(request, download, attempt)
 
         meaning = outcome(response.status)
         request.meta["dont_cache"] = meaning is Outcome.RETRY  # must not replace a good copy
         encoding = _header(response, "Content-Encoding")
         response.headers.pop("Content-Encoding", None)
+        response.headers.pop(_CUT_AT, None)
+        limit = attempt.target.policy.max_size
         try:
-            body, attempt.cut = read_body(response.body, encoding, attempt.target.policy.max_size)
+            body, cut = read_body(response.body, encoding, limit)
+            if cut:
+                response.headers[_CUT_AT] = str(limit)
         except Exception as error:  # each compression library has errors of its own
             if meaning is Outcome.RULES:
                 raise OSError(f"its compressed body is unreadable: {error}") from error
@@ -163,7 +183,7 @@ class Fetcher:
         return response.replace(body=body)
 
     async def _within_time(
-        self, request: Request, download: Download, attempt: _Attempt
+        self, request: Request, download: Download, attempt: Attempt
     ) -> Response:
         """Some handlers time each read, not the whole, and none stops when the spider closes."""
         if self._lifetime.closing:
@@ -172,30 +192,25 @@ class Fetcher:
         if not self._transfers:
             self._crawler.signals.connect(self._count_bytes, signals.bytes_received)
         self._transfers += 1
-        started, done = monotonic(), Event()
-        results: list[Response | Failure] = []
-        running: Deferred[Response] = deferred_from_coro(download(request))
-        running.addBoth(results.append).addBoth(lambda _: done.fire())
+        started, task = monotonic(), Task(download(request))
         try:
-            await self._lifetime.wait(done, attempt.seconds_left)
+            await self._lifetime.wait(task.done, attempt.seconds_left)
         finally:
             self._transfers -= 1
             if not self._transfers:
                 self._crawler.signals.disconnect(self._count_bytes, signals.bytes_received)
         attempt.seconds_left -= monotonic() - started
-        if not results:
-            running.cancel()
+        if not task.done.fired:
+            task.cancel()
             if self._lifetime.closing:
                 raise Interrupted
             timeout = attempt.target.policy.fetch_timeout
             raise TimeoutError(f"no whole answer within REP_FETCH_TIMEOUT ({timeout:g} s)")
-        if isinstance(results[0], Failure):
-            results[0].raiseException()
-        return results[0]
+        return task.result()
 
     @staticmethod
     def _count_bytes(data: bytes, request: Request) -> None:
-        attempt: _Attempt | None = request.meta.get(ATTEMPT)
+        attempt: Attempt | None = request.meta.get(ATTEMPT)
         if attempt:
             attempt.received += len(data)
             if attempt.received > attempt.target.policy.max_size:
@@ -206,15 +221,16 @@ def _header(response: Response, name: str) -> str:
     return b",".join(response.headers.getlist(name)).decode("latin-1")
 
 
-def _answer(url: str, response: Response, attempt: _Attempt) -> Answer:
+def _answer(url: str, response: Response, attempt: Attempt) -> Answer:
     # A body from the HTTP cache or another middleware has not been through transfer().
-    body, cut = read_body(response.body, "", attempt.target.policy.max_size)
+    limit, earlier = attempt.target.policy.max_size, _header(response, _CUT_AT)
+    body, cut = read_body(response.body, "", limit)
     return Answer(
         url=url,
         time=time(),
         status=response.status,
         body=body,
-        cut=cut or attempt.cut,
+        cut_at=limit if cut else int(earlier) if earlier.isdecimal() else 0,
         server=_header(response, "Server"),
         cache_control=_header(response, "Cache-Control"),
         retry_after=retry_after(response.headers.get("Retry-After"), time()),

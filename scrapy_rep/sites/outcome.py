@@ -36,7 +36,8 @@ class Answer:
     """Seconds since the epoch."""
     status: int | None = None
     body: bytes = b""
-    cut: bool = False
+    cut_at: int = 0
+    """The size limit that cut the body short, if one did."""
     server: str = ""
     cache_control: str = ""
     retry_after: float | None = None

@@ -17,7 +17,7 @@ _STORED = {
     "url": str,
     "time": float,
     "status": int,
-    "cut": bool,
+    "cut_at": int,
     "server": str,
     "cache_control": str,
 }
@@ -106,7 +106,7 @@ def _encode(answer: Answer, life: float) -> bytes:
 
 
 def _decode(value: bytes, life_left: float, target: Target) -> Answer | None:
-    """Return None for a copy that is corrupt, or older than this worker accepts."""
+    """Return None for a copy that is corrupt, or older or shorter than this worker accepts."""
     line, _, body = value.partition(b"\n")
     try:
         head = json.loads(line)
@@ -117,5 +117,9 @@ def _decode(value: bytes, life_left: float, target: Target) -> Answer | None:
         body, cut = read_body(body, "", target.policy.max_size)
     except Exception:  # anything may have been written there
         return None
-    answer = Answer(**{**stored, "cut": cut or stored["cut"]}, body=body, age=age)
+    if 0 < stored["cut_at"] < target.policy.max_size:
+        return None
+    if cut:
+        stored["cut_at"] = target.policy.max_size
+    answer = Answer(**stored, body=body, age=age)
     return answer if life_left >= 0 and age < lifetime(answer, target.policy.cache_ttl) else None

@@ -39,7 +39,7 @@ class Snapshot:
             return cls(access, status=answer.status, story=answer.story, error=answer.error)
         robots = RobotsTxt.parse(answer.body, url=answer.url)
         if (
-            answer.cut
+            answer.cut_at
             and not any(robots.distinct_names())
             and unwrap(decode(answer.body)) is not None
         ):

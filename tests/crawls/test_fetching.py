@@ -95,6 +95,7 @@ FAULTS = {
     "reset": Reply(reset=True),
     "time-out": Reply(FILE, delay=600),
     "cut short": Reply("User-agent: *\n", headers={"Content-Length": "999"}),
+    "half a gzip": Reply(gzip.compress(FILE.encode())[:20], headers={"Content-Encoding": "gzip"}),
     "bad gzip": Reply(b"\x1f\x8b\x08" + b"\xff" * 40, headers={"Content-Encoding": "gzip"}),
 }
 

@@ -215,3 +215,28 @@ def test_scrapy_redis_with_two_workers_fetches_each_page_once(serve, store):
     assert site.robots_fetches == 1
     assert min(gaps(site)) >= 0.2
     assert all(result.stats["rep/slowed"] for result in results)
+
+
+def test_a_copy_that_another_worker_cut_shorter_is_a_miss(serve, store):
+    site = serve(Reply(robots("Allow: /a") + "# padding\n" * 50 + "Disallow: /no\n"))
+    crawl([site.url("/a")], {**store.settings, "REP_MAX_SIZE": 100})
+    assert crawl([site.url("/no")], store.settings).reasons == ["disallow"]
+    assert site.pages == ["/a"]
+
+
+class Stalling:
+    """Blocks its process for longer than a lease, while that has the turn."""
+
+    def process_request(self, request):
+        if request.url.endswith("/stall"):
+            time.sleep(4.3)
+
+
+def test_a_worker_that_stalls_does_not_use_a_turn_that_has_lapsed(serve, store):
+    site = serve("Crawl-delay: 0.5")
+    steady = Crawl(site.urls(10), store.settings)
+    wait_until(lambda: site.pages)
+    crawl([site.url("/stall")], {**store.settings, "DOWNLOADER_MIDDLEWARES": {Stalling: 543}})
+    steady.result()
+    assert len(site.pages) == 11
+    assert min(gaps(site)) >= 0.5

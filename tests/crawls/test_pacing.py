@@ -335,3 +335,28 @@ def test_a_request_that_the_project_takes_from_the_scheduler_holds_up_no_other(s
     site = serve(PACED)
     result = crawl(site.urls(3), spider=Thief)
     assert sorted(result.urls + result.notes) == site.urls(3)
+
+
+def test_a_download_that_bypasses_the_scheduler_goes_ahead_of_the_hosts_queue(serve):
+    www = serve("Crawl-delay: 0.1", {"/rules": robots("Disallow:")}, host="www.test")
+    shop = serve(redirect(www.url("/rules")), host="shop.test")
+    crawl(www.urls(15), then=[shop.url("/a")])
+    assert www.pages.index("/rules") < 14
+    assert shop.pages == ["/a"]
+    assert min(gaps(www)) >= 0.1
+
+
+def test_priorities_stand_across_the_hosts_of_one_slot(serve):
+    sites = [serve(host=f"{name}.test") for name in "abc"]
+    meta = {"download_slot": "shared", "dont_obey_robotstxt": True}
+    requests = [{"url": sites[n % 3].url(f"/{n}"), "priority": n, "meta": meta} for n in range(9)]
+    result = crawl(requests, {"CONCURRENT_REQUESTS": 1}, AllAtOnce)
+    assert [page.priority for page in result.pages] == list(reversed(range(9)))
+
+
+class AllAtOnce(Probe):
+    async def start(self):
+        for spec in self.requests:
+            self.crawler.engine.crawl(self.request(spec))
+        return
+        yield

@@ -3,6 +3,7 @@
 import base64
 
 import pytest
+from scrapy import Request
 from scrapy.http import Response
 from scrapy.linkextractors import LinkExtractor
 from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
@@ -38,13 +39,14 @@ class Mapped(SitemapSpider):
 
 
 def test_sitemap_spider(serve):
-    site = serve("Allow: /map.xml; Allow: /yes; Disallow: /; Sitemap: /map.xml")
+    site = serve("Allow: /map; Allow: /yes; Disallow: /; Sitemap: /map.xml; Crawl-delay: 0.2")
     entries = "".join(f"<url><loc>{site.url(path)}</loc></url>" for path in ("/yes", "/no"))
     site.routes["/map.xml"] = Reply(
         f"<urlset>{entries}</urlset>", 200, {"Content-Type": "text/xml"}
     )
     result = crawl(spider=Mapped, sitemap_urls=[site.url("/robots.txt")])
     assert site.pages == ["/map.xml", "/yes"]
+    assert min(gaps(site)) >= 0.2
     assert result.stats["item_scraped_count"] == 1
 
 
@@ -225,3 +227,48 @@ def test_a_splash_request_keeps_its_pages_rules_and_pace(serve):
     assert result.reasons == ["disallow"]
     assert all(page.directives.nosnippet for page in result.pages)
     assert "rep/clean_param/rewritten" not in result.stats
+
+
+def test_a_cached_copy_stays_cut_until_the_limit_is_raised(serve, tmp_path):
+    site = serve(Reply("# padding\n" * 50 + robots("Disallow: /p0")))
+    for _ in range(2):
+        result = crawl(site.urls(2), {**cached(tmp_path), "REP_MAX_SIZE": 100})
+        assert (site.paths, result.reasons) == (["/robots.txt"], ["unreachable"] * 2)
+    assert crawl(site.urls(2), cached(tmp_path)).reasons == ["disallow"]
+    assert site.pages == ["/p1"]
+
+
+class Login:
+    """Fetches a token before it lets a request pass."""
+
+    exempt = ("/token", "/robots.txt")
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.crawler = crawler
+        return middleware
+
+    async def process_request(self, request):
+        if not request.url.endswith(self.exempt):
+            await self.crawler.engine.download_async(
+                Request(request.url.rpartition("/")[0] + "/token")
+            )
+
+
+class EagerLogin(Login):
+    exempt = ("/token",)
+
+
+def test_a_middleware_can_download_from_the_paced_host(serve):
+    site = serve("Crawl-delay: 0.2")
+    assert len(crawl(site.urls(2), {"DOWNLOADER_MIDDLEWARES": {Login: 543}}).pages) == 2
+    assert sorted(site.pages) == ["/p0", "/p1", "/token", "/token"]
+    assert min(gaps(site)) >= 0.2
+
+
+def test_a_middleware_that_needs_a_page_before_robots_txt_ends_in_errbacks(serve):
+    site = serve("Disallow:")
+    settings = {"DOWNLOADER_MIDDLEWARES": {EagerLogin: 543}, "REP_FETCH_TIMEOUT": 0.5}
+    [error] = crawl([site.url("/a")], settings).errors
+    assert (site.paths, "dont_obey_robotstxt" in error.message) == ([], True)
