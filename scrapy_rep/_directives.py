@@ -1,7 +1,7 @@
 """What a callback can learn about its response."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
@@ -13,7 +13,9 @@ from .engine.agents import robot_names
 from .engine.page import read_page_rules
 from .engine.robots import RobotsTxt
 
-_META_NAME = re.compile(rb"""<(?i:meta)\b[^<]{0,1000}?\b(?i:name)\s*=\s*["']?\s*([\w.-]+)""")
+_META = re.compile(rb"<(?i:meta)\b")
+_NAME = re.compile(rb"""(?i:name)\s*=\s*(?:["']\s*)?([\w.-]+)""")
+_MAX_TAG_LENGTH = 1000
 # In these elements a tag is only text, or not part of the page.
 _REAL_META_TAGS = (
     "//meta[@name][not(ancestor::template or ancestor::textarea or ancestor::title"
@@ -71,7 +73,7 @@ def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime
 def _meta_contents(response: HtmlResponse, names: tuple[str, ...]) -> list[str]:
     # Most pages have no such tag, and a scan of the bytes costs far less than parsing them.
     body = response.text.encode() if b"\0" in response.body[:64] else response.body
-    if not any(name.decode().lower() in names for name in _META_NAME.findall(body)):
+    if not any(name in names for name in _meta_names(body)):
         return []
     if response.selector.type != "html":  # JSON that was served as HTML
         return []
@@ -80,3 +82,10 @@ def _meta_contents(response: HtmlResponse, names: tuple[str, ...]) -> list[str]:
         for tag in response.xpath(_REAL_META_TAGS)
         if tag.attrib["name"].strip().lower() in names
     ]
+
+
+def _meta_names(body: bytes) -> Iterator[str]:
+    """Whatever looks like a name from each "<meta" up to the next, for the parser to confirm."""
+    for tag in _META.split(body)[1:]:
+        for name in _NAME.findall(tag, 0, _MAX_TAG_LENGTH):
+            yield name.decode().lower()

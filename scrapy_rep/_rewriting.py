@@ -1,16 +1,15 @@
 """Moving a request to its clean URL or to the site's mirror, without losing its page."""
 
-from collections import OrderedDict
 from typing import Any
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
-from w3lib.url import canonicalize_url
 
 from ._internals import Internals
-from ._judgement import JUDGED, Decision
+from ._judgement import JUDGED, Decision, Judged
+from ._merges import Merges
 from ._report import Report
 from ._requeue import unfiltered_once
 from ._targets import Targets
@@ -19,15 +18,15 @@ from .sites.cache import Sites
 
 ORIGINAL_URL = "rep_original_url"
 DONT_CLEAN = "rep_dont_clean"
-MAX_REMEMBERED = 50_000
-MAX_MERGED_KEPT = 10_000
+
+_CLEAN, _MIRROR = "clean_param", "host"
 
 # meta[_TRAIL] is a plain dict, so that it survives JOBDIR, and is replaced rather than changed.
 #   at:    the URL that it belongs to; on any other it is a spider's copy
 #   left:  the URLs that the request was moved away from, which the dupefilter has seen
-#   clean, unclean: the two ends of the Clean-param step, if there was one
+#   step, to: the kind of the last move, and where it led
 #   stay:  the request has come back, and is not moved again
-#   fell_back: it has come back because the clean URL answered 4xx
+#   fell_back: it has come back because the move gave no page
 _TRAIL = "_rep_trail"
 _NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domain")
 
@@ -41,10 +40,7 @@ class Rewriter:
         self._targets = targets
         self._sites = sites
         self._report = report
-        # Whether each clean URL gave a page, and the requests merged into those not yet known.
-        self._gave_page: OrderedDict[int, bool] = OrderedDict()
-        self._merged: OrderedDict[int, list[Request]] = OrderedDict()
-        self._merged_count = 0
+        self._merges = Merges()
         crawler.signals.connect(self._request_dropped, signals.request_dropped)
 
     @staticmethod
@@ -64,24 +60,22 @@ class Rewriter:
         if self._internals.bypasses_scheduler(request):
             return None
         been = {*request.meta.get("redirect_urls", ()), *trail.get("left", ())}
-        mirror, clean = decision.mirror_url, decision.clean_url
-        if (
-            mirror
-            and mirror not in been
-            and request.method == "GET"
-            and self._suits(mirror, request)
-        ):
-            return self._to_mirror(request, mirror)
-        if not clean or clean in been or request.method not in ("GET", "HEAD"):
-            return None
-        if request.meta.get(DONT_CLEAN) or self._gave_page.get(_key(clean)) is False:
-            return None
-        return self._moved(request, clean, clean=clean, unclean=request.url)
 
-    def _moved(self, request: Request, url: str, **steps: str) -> Request:
+        def is_open(url: str) -> bool:
+            return url not in been and not self._merges.has_failed(request.method, url)
+
+        mirror, clean = decision.mirror_url, decision.clean_url
+        if mirror and request.method == "GET" and is_open(mirror) and self._suits(mirror, request):
+            return self._to_mirror(request, mirror)
+        may_clean = request.method in ("GET", "HEAD") and not request.meta.get(DONT_CLEAN)
+        return (
+            self._moved(request, clean, _CLEAN) if clean and may_clean and is_open(clean) else None
+        )
+
+    def _moved(self, request: Request, url: str, step: str) -> Request:
         moved = request.replace(url=url)
         left = [*request.meta.get(_TRAIL, {}).get("left", ()), request.url]
-        moved.meta[_TRAIL] = {"at": moved.url, "left": left, **steps}
+        moved.meta[_TRAIL] = {"at": moved.url, "left": left, "step": step, "to": moved.url}
         moved.meta[ORIGINAL_URL] = left[0]
         fingerprinter = self._crawler.request_fingerprinter
         # A project's fingerprinter may already take the two for one page.
@@ -102,7 +96,7 @@ class Rewriter:
         return not (host and on_mirror(mirror, host))
 
     def _to_mirror(self, request: Request, mirror: str) -> Request:
-        moved = self._moved(request.replace(cookies=None), mirror)
+        moved = self._moved(request.replace(cookies=None), mirror, _MIRROR)
         for header in ("Authorization", "Cookie", "Host"):
             moved.headers.pop(header, None)
         for key in _NOT_FOR_A_MIRROR:
@@ -114,11 +108,11 @@ class Rewriter:
         trail: dict[str, Any] = request.meta.get(_TRAIL, {})
         if onward.meta.get(_TRAIL, {}).get("at") == onward.url or onward.url == request.url:
             return  # our own move, or a retry
-        been = {request.url, *request.meta.get("redirect_urls", ()), trail.get("clean")}
+        been = {request.url, *request.meta.get("redirect_urls", ()), trail.get("to")}
         cleaned = self._cleaned(request, onward.url)
         if (
             onward.url in trail.get("left", ())
-            or onward.url == trail.get("clean")
+            or onward.url == trail.get("to")
             or (cleaned != onward.url and cleaned in been)
         ):
             trail = {"left": [], **trail, "stay": True}
@@ -137,57 +131,65 @@ class Rewriter:
 
     def answered(self, request: Request, response: Response) -> Request | None:
         """Where a clean URL answers 4xx the parameters mattered: return the original request."""
-        trail = request.meta.get(_TRAIL, {})
-        if trail.get("fell_back"):
+        if not (_TRAIL in request.meta or _may_merge(JUDGED.get(request))):
             return None
-        if "clean" not in trail:
-            judged = JUDGED.get(request)
-            if not judged or not judged.snapshot or not judged.snapshot.robots.clean_params:
-                return None
-        clean = trail.get("clean") or request.meta.get("redirect_urls", [request.url])[0]
         failed = 400 <= response.status < 500
-        if response.status not in (408, 429):  # those say nothing of the URL
-            self._gave_page[_key(clean)] = not failed
-            if len(self._gave_page) > MAX_REMEMBERED:
-                self._gave_page.popitem(last=False)
-        merged = self._merged.pop(_key(clean), [])
-        self._merged_count -= len(merged)
-        if not failed:
-            return None
+        for moved in self._settle(request, [request.url], gave_page=not failed):
+            if moved.meta[_TRAIL]["step"] == _CLEAN and failed:
+                self._schedule_original(moved)
+        trail = request.meta.get(_TRAIL, {})
+        if failed and trail.get("step") == _CLEAN and _may_fall_back(request):
+            return self._original(request)
+        return None
+
+    def _request_dropped(self, request: Request) -> None:
+        """The dupefilter has seen a URL that we moved a request to, or that one redirects to."""
+        trail = request.meta.get(_TRAIL, {})
+        if trail.get("at") != request.url:
+            trail = {}
+        if trail.get("to") == request.url:
+            self._report.count(f"{trail['step']}/merged")
+            self._merges.keep(request)
+        elif "redirect_urls" in request.meta and (trail or self._starts_where_we_merge(request)):
+            # Nobody knows whether that gave the page, so each original has to ask for itself.
+            for moved in self._settle(request, [], gave_page=False):
+                self._schedule_original(moved)
+            if "step" in trail and _may_fall_back(request) and self._crawler.engine:
+                self._crawler.engine.crawl(self._original(request))
+
+    def _starts_where_we_merge(self, request: Request) -> bool:
+        target = self._targets.of_url(request.meta["redirect_urls"][-1])
+        site = self._sites.peek(target.origin) if target else None
+        return bool(target and site and _may_merge(Judged(target.policy, "", site.snapshot)))
+
+    def _settle(self, request: Request, last: list[str], *, gave_page: bool) -> list[Request]:
+        chain = [*request.meta.get("redirect_urls", ()), *last]
+        return self._merges.settle(request.method, chain, gave_page=gave_page)
+
+    def _schedule_original(self, merged: Request) -> None:
         assert self._crawler.engine
-        for sibling in merged:
-            self._report.count("clean_param/merged", -1)
-            self._crawler.engine.crawl(self._original(sibling))
-        if "clean" not in trail or request.url == trail["unclean"]:
-            return None
-        return self._original(request)
+        self._report.count(f"{merged.meta[_TRAIL]['step']}/merged", -1)
+        self._crawler.engine.crawl(self._original(merged))
 
     def _original(self, request: Request) -> Request:
         trail = request.meta[_TRAIL]
-        self._report.count("clean_param/restored")
-        original = request.replace(url=trail["unclean"])
-        if request.url != trail["clean"]:  # what a redirect left there was for another URL
+        self._report.count(f"{trail['step']}/restored")
+        original = request.replace(url=trail["left"][-1])
+        if request.url != trail["to"]:  # what a redirect left there was for another URL
             original.headers.pop("Cookie", None)
         original.meta[_TRAIL] = {**trail, "at": original.url, "stay": True, "fell_back": True}
         return unfiltered_once(original)
 
-    def _request_dropped(self, request: Request) -> None:
-        trail = request.meta.get(_TRAIL)
-        if not trail or trail["at"] != request.url:
-            return
-        if "clean" not in trail:
-            self._report.count("host/merged")
-            return
-        if trail["clean"] != request.url:
-            return
-        self._report.count("clean_param/merged")
-        if _key(request.url) not in self._gave_page:
-            self._merged.setdefault(_key(request.url), []).append(request)
-            self._merged_count += 1
-            if self._merged_count > MAX_MERGED_KEPT:
-                self._merged_count -= len(self._merged.popitem(last=False)[1])
+
+def _may_merge(judged: Judged | None) -> bool:
+    """Whether other requests may be moved to URLs of this site."""
+    if not judged or not judged.snapshot:
+        return False
+    return judged.policy.prefer_host or bool(judged.snapshot.robots.clean_params)
 
 
-def _key(url: str) -> int:
-    """One number for the spellings of a URL that the dupefilter takes for one page."""
-    return hash(canonicalize_url(url))
+def _may_fall_back(request: Request) -> bool:
+    """Whether the original URL is still untried."""
+    trail = request.meta[_TRAIL]
+    tried = [*request.meta.get("redirect_urls", ()), request.url]
+    return not trail.get("fell_back") and trail["left"][-1] not in tried

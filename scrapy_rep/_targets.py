@@ -15,7 +15,7 @@ from .engine.host import ascii_name, join_origin
 VIA_SPLASH = "_rep_via_splash"
 
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.I).match
-_USER_INFO = re.compile(r"(?<=://)[^/?#]*@")
+_USER_INFO = re.compile(r"^([\w+.-]+://)[^/?#]*@")
 
 
 class Target(NamedTuple):
@@ -27,7 +27,7 @@ class Target(NamedTuple):
 
 
 def without_credentials(url: str) -> str:
-    return _USER_INFO.sub("", url, 1) if "@" in url else url
+    return _USER_INFO.sub(r"\1", url) if "@" in url else url
 
 
 def host_of(url: str) -> str:

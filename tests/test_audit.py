@@ -111,6 +111,13 @@ def test_what_audit_finds(tmp_path, text, status, words):
     assert words in done.stdout + done.stderr
 
 
+def test_an_address_in_the_query_is_not_taken_for_a_password(serve, tmp_path):
+    url = serve("Disallow: /*&email=").url("/share?u=https://a.example&email=me@b.example")
+    crawl([url], {"REP_AUDIT_DIR": tmp_path})
+    assert [record["url"] for record in read(tmp_path)] == [url]
+    assert audit(tmp_path).returncode == 0
+
+
 def test_a_changed_file_does_not_match_its_hash(tmp_path):
     stored = trail(tmp_path, RECORD)
     stored.write_text(stored.read_text() + "# harmless\n")

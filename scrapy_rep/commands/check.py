@@ -6,7 +6,6 @@ from dataclasses import replace
 from time import time
 from typing import Any, NamedTuple
 
-from scrapy import Request
 from scrapy.settings import Settings
 
 from .._judgement import Decision, cite, cite_line, grounds, judge
@@ -77,15 +76,7 @@ def _from_stdin() -> list[str]:
 
 
 def _resolve(given: str, project: Project, offline: bool) -> tuple[str, Target]:
-    """The URL as a request would have it, and its site."""
-    try:
-        url = Request(_NO_SITE + given if offline and given.startswith("/") else given).url
-    except ValueError:
-        url = ""
-    target = project.targets.of_url(url)
-    if not target or not target.host:
-        raise BadInput(f"not an http or https URL: {without_credentials(given)}")
-    return url, target
+    return project.resolve(_NO_SITE + given if offline and given.startswith("/") else given)
 
 
 def _check(

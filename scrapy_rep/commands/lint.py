@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from scrapy.settings import Settings
 
-from .._targets import without_credentials
 from ..engine.lint import Finding, lint
 from ..engine.robots import RobotsTxt
 from ..engine.text import printable
@@ -18,14 +17,16 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
     if not sources:
         raise BadInput("lint needs a file or a URL")
     project = Project(settings, opts)
-    targets = {source: project.targets.of_url(source) for source in sources}
+    targets = {
+        source: project.resolve(source)[1] if "://" in source else None for source in sources
+    }
     sites = [target for target in targets.values() if target]
     answers = project.fetch(sites) if sites else {}
 
     status = CLEAN
     for source, target in targets.items():
         answer = answers[target.origin] if target else project.read(source)
-        name = f"{target.origin}/robots.txt" if target else without_credentials(source)
+        name = f"{target.origin}/robots.txt" if target else source
         if answer.outcome is not Outcome.RULES:
             raise BadInput(f"{name}: {answer.story}")
         policy = target.policy if target else project.policy

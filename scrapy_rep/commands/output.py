@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
@@ -34,6 +35,11 @@ def note(message: str) -> None:
     print(f"scrapy robots: {printable(message, 1000)}", file=sys.stderr)
 
 
+def as_typed(address: str) -> str:
+    """An argument for an error message. It is no valid URL, so a password could be anywhere."""
+    return re.sub(r"^(\w+://|).*:.*@", r"\1", address)
+
+
 def run_action(
     action: Callable[[list[str], Namespace, Settings], int],
     args: list[str],
@@ -50,5 +56,10 @@ def run_action(
         return FOUND
     except (BadInput, OSError) as error:
         note(f"error: {error}")
+        return UNUSABLE
+    except Exception as error:  # the project's settings, add-ons and spiders can raise anything
+        if opts.pdb:
+            raise
+        note(f"error: {type(error).__name__}: {error}")
         return UNUSABLE
     return status

@@ -22,7 +22,7 @@ from .._waiting import Event
 from ..sites.decompress import read_body
 from ..sites.fetch import Route
 from ..sites.outcome import Answer
-from .output import BadInput, note
+from .output import BadInput, as_typed, note
 
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10
 _FETCHES_AT_ONCE = 16
@@ -84,13 +84,26 @@ class Project:
         forced = {site: {**values, **self._forced} for site, values in sites.items()}
         self._settings.set(SITES, forced, _ABOVE_ALL)
 
+    def resolve(self, address: str) -> tuple[str, Target]:
+        """The URL as a request would have it, and its site."""
+        try:
+            url = Request(address).url
+        except ValueError:
+            url = ""
+        target = self.targets.of_url(url)
+        if not target or not target.host:
+            raise BadInput(f"not an http or https URL: {as_typed(address)}")
+        return url, target
+
     def read(self, path: str) -> Answer:
         """A local file, as if a server had sent it."""
         try:
             with Path(path).open("rb") as file:
                 body, cut = read_body(file.read(self.policy.max_size + 1), "", self.policy.max_size)
         except Exception as error:  # the file system's, or zlib's for a broken .gz
-            raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+            raise BadInput(
+                f"cannot read {as_typed(path)}: {getattr(error, 'strerror', error)}"
+            ) from None
         return Answer("", time(), 200, body, self.policy.max_size if cut else 0)
 
     def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:

@@ -10,7 +10,7 @@ PURPOSES = ("search", "ai-input", "ai-train")
 
 _NAMES = {**{purpose: purpose for purpose in PURPOSES}, "train-ai": "ai-train"}
 _ANSWERS = {"yes": True, "y": True, "no": False, "n": False}
-_PREFERENCE = re.compile(r"([a-z][a-z0-9_.-]*)\s*=\s*([a-z]+)(?:;.*)?")
+_PREFERENCE = re.compile(r"([a-z][a-z0-9_.-]*)\s*=\s*([a-z]+)")
 
 
 def parse_signal(value: str) -> tuple[str, list[tuple[str, bool]], bool]:
@@ -20,7 +20,8 @@ def parse_signal(value: str) -> tuple[str, list[tuple[str, bool]], bool]:
         path = value.split(maxsplit=1)[0]
         value = value[len(path) :]
     answers, readable = [], True
-    for item in value.lower().strip(" \t,").split(","):
+    # In the draft ";" starts an item's parameters, but people also write it for ",".
+    for item in re.split("[,;]", value.lower().strip(" \t,;")):
         found = _PREFERENCE.fullmatch(item.strip())
         if not found or (found[1] in _NAMES and found[2] not in _ANSWERS):
             readable = False

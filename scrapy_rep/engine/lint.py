@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from .lines import ALLOW, Line
 from .patterns import PatternIndex, Pieces, pieces_of
+from .reader import Group
 from .robots import RobotsTxt
 from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, by_length
 from .text import printable
@@ -14,6 +15,8 @@ from .urls import END
 
 MAX_STEPS = 200_000_000
 """Bounds the work on one file. A step is one wildcard rule tried on one path."""
+
+MAX_FINDINGS = 20_000
 
 _STEPS_A_PATH = 100
 _STEPS_A_PAIR = 10
@@ -64,13 +67,16 @@ class _Linter:
 
     def _spend(self, steps: int) -> None:
         self._steps += steps
-        if self._steps > MAX_STEPS:
+        if self._steps > MAX_STEPS or len(self.findings) >= MAX_FINDINGS:
             raise _OutOfSteps
 
     def check(self, name: str) -> None:
-        for group in self._robots.groups(name):
+        groups, merged = (self._robots.groups(name, mode) for mode in (FIRST_MATCH, LONGEST_MATCH))
+        self._spend(_STEPS_A_PATH * sum(5 + len(g.access) + len(g.others) for g in merged))
+        for group in groups:
             self._check_reach(group.access)
-        self._check_modes(name)
+        own = {line[0]: number for number, group in enumerate(groups) for line in group.access}
+        self._check_modes(name, merged, own)
 
     def _check_reach(self, lines: Sequence[Line]) -> None:
         ignore_case = self._robots.ignores_case
@@ -87,14 +93,13 @@ class _Linter:
                 )
                 self.findings[number,] = Finding(number, "unreachable", message, above[0])
 
-    def _check_modes(self, name: str) -> None:
-        groups = self._robots.groups(name, LONGEST_MATCH)
+    def _check_modes(self, name: str, groups: list[Group], own: dict[int, int]) -> None:
+        """*groups* are RFC 9309's, and *own* gives first-match's group for each of its lines."""
         lines = [line for group in groups for line in group.access]
-        own = {line[0] for group in self._robots.groups(name) for line in group.access}
         if all(field != ALLOW and number in own for number, field, _ in lines):
             return
         first, longest = (self._robots.index(name, mode) for mode in (FIRST_MATCH, LONGEST_MATCH))
-        cost = 2 * _cost(lines)
+        cost = 2 * (_cost(lines) + 20 * len(groups))
         for path in self._candidates(lines, len(groups) == 1):
             self._spend(cost)
             by_first, by_longest = first.explain(path), longest.explain(path)
@@ -104,7 +109,7 @@ class _Linter:
                 key = (by_first.line, by_longest.line) if in_group else (name,)
                 if key not in self.findings:
                     url = self._origin + _CONTROL.sub(lambda found: quote(found[0]), path)
-                    self.findings[key] = _disagreement(name, url, by_first, by_longest, in_group)
+                    self.findings[key] = _disagreement(name, url, by_first, by_longest, own)
 
     def _candidates(self, lines: Sequence[Line], one_group: bool) -> Iterator[str]:
         """Paths that match a rule, and paths that match both an Allow and a Disallow."""
@@ -128,18 +133,21 @@ def _cost(lines: Sequence[Line]) -> int:
     return _STEPS_A_PATH + sum("*" in value for _, _, value in lines)
 
 
-def _disagreement(name: str, url: str, first: Verdict, longest: Verdict, in_group: bool) -> Finding:
+def _disagreement(
+    name: str, url: str, first: Verdict, longest: Verdict, own: dict[int, int]
+) -> Finding:
     def says(verdict: Verdict) -> str:
         line = f'line {verdict.line}, "{printable(verdict.rule or "")}"'
         return (
             f"{'allows' if verdict.allowed else 'refuses'} ({line if verdict.line else 'no rule'})"
         )
 
-    mend = (
-        f"move line {longest.line} above line {first.line}"
-        if in_group
-        else f'end the group for {printable(name)} with an empty "Disallow:"'
-    )
+    if longest.line not in own:
+        mend = f'end the group for {printable(name)} with an empty "Disallow:"'
+    elif own[longest.line] == own.get(first.line or 0):
+        mend = f"move line {longest.line} above line {first.line}"
+    else:
+        mend = f"copy line {longest.line} above line {first.line}, which is in another group"
     message = (
         f"the modes disagree on {printable(url, 500)}: first match {says(first)}, longest match"
         f" {says(longest)}; {mend}"

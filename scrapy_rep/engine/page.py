@@ -59,7 +59,8 @@ def _addressed(value: str, names: Collection[str]) -> Iterable[tuple[str, str]]:
             continue
         item, dated, date = item.partition("unavailable_after")
         if dated:
-            yield dated, date.strip(" \t:")
+            yield dated, " ".join(word for word in date.strip(" \t:").split() if word not in _FLAGS)
+            item += " " + date
         for word in ":".join(part.strip() for part in item.split(":")).split():
             directive, _, argument = word.partition(":")
             yield directive, argument

@@ -199,3 +199,38 @@ def test_a_mirror_that_redirects_back_loses_nothing(serve):
     mirror.page = redirect(site.url("/a"))
     assert crawl([site.url("/a")], PREFER).urls == [site.url("/a")]
     assert site.pages == mirror.pages == ["/a"]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_clean_url_that_redirects_to_a_page_seen_before_loses_nothing(serve, together):
+    site = serve(CLEAN, {"/a": redirect("/seen")})
+    urls = site.urls(3, "/a?sid=")
+    if together:
+        result = crawl([site.url("/seen"), *urls])
+    else:
+        result = crawl([site.url("/seen")], then=urls)
+    assert result.urls == [*urls, site.url("/seen")]
+
+
+@pytest.mark.parametrize(
+    ("routes", "earlier"),
+    [
+        ({"/old": redirect("/a"), "/a": GONE}, ["/old"]),
+        ({"/a": lambda hit: Reply("", 405 if hit.method == "GET" else 200)}, ["/a", "POST"]),
+        ({"/a": Reply("", 429)}, ["/a?sid=0"]),
+    ],
+)
+def test_a_clean_url_that_failed_earlier_takes_no_later_page_with_it(serve, routes, earlier):
+    site = serve(CLEAN, routes)
+    post = {"url": site.url("/a"), "method": "POST"}
+    first, *rest = [post if path == "POST" else site.url(path) for path in earlier]
+    result = crawl([first], {"RETRY_ENABLED": False}, then=[*rest, site.url("/a?sid=1")])
+    assert site.url("/a?sid=1") in result.urls
+
+
+@pytest.mark.parametrize("late", ["mirror", "site"])
+def test_a_mirror_that_redirects_back_loses_nothing_when_both_are_asked_for(serve, late):
+    mirror = serve(Reply("", 404, delay=0.5 * (late == "mirror")), host="mirror.test")
+    site = serve(Reply(f"Host: {mirror.origin}", delay=0.5 * (late == "site")), host="a.test")
+    mirror.page = redirect(site.url("/a"))
+    assert crawl([site.url("/a"), mirror.url("/a")], PREFER).urls == [site.url("/a")]

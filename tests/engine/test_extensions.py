@@ -6,7 +6,7 @@ import pytest
 from scrapy import Request
 from scrapy.http import HtmlResponse, TextResponse
 
-from scrapy_rep import Directives, directives
+from scrapy_rep import Directives, RobotsTxt, directives
 from scrapy_rep.engine.host import on_mirror
 
 from .helpers import parse, rules
@@ -105,6 +105,11 @@ def test_content_signals_the_longest_path_wins_and_no_beats_yes():
     assert found.content_signals("/a/b") == {"search": False, "ai-train": True}
 
 
+def test_a_semicolon_does_not_hide_a_no():
+    found = RobotsTxt.parse("User-agent: *\nContent-Signal: search=yes; ai-train=no").for_agent("x")
+    assert found.content_signals("/") == {"search": True, "ai-train": False}
+
+
 def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
     request = Request("https://example.com", headers={"User-Agent": "ExampleBot/1.0"})
     headers = {"X-Robots-Tag": list(headers)}
@@ -123,6 +128,7 @@ def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
         (["max-snippet: 0, noindex"], "nosnippet noindex"),
         (["max-snippet:20, max-image-preview:none, noarchive"], "noarchive"),
         (["ExampleBot: max-snippet:0"], "nosnippet"),
+        (["unavailable_after: never nofollow"], "nofollow"),
         (["noindex nofollow"], "noindex nofollow"),
         (["unavailable_after: soon, nofollow", ":", "\xff"], "nofollow"),
     ],
@@ -130,7 +136,10 @@ def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
 def test_page_directives(values, expected):
     wanted = Directives(**dict.fromkeys(expected.split(), True))
     assert marks(headers=values) == wanted
-    assert marks("".join(f'<META CONTENT="{value}" Name=Robots>' for value in values)) == wanted
+    assert (
+        marks("".join(f'<META data-name="seo" CONTENT="{value}" Name=Robots>' for value in values))
+        == wanted
+    )
 
 
 @pytest.mark.parametrize("year", [2001, 2999])
@@ -168,6 +177,10 @@ TAG = '<meta name="robots" content="noindex">'
 )
 def test_text_that_looks_like_a_tag_is_not_one(text):
     assert marks(f"<html><body>{text}</body></html>") == Directives()
+
+
+def test_a_tag_full_of_blanks_is_answered():
+    assert marks("<meta name=" + " " * 1_000_000 + ">" + TAG).noindex
 
 
 def test_only_html_is_parsed_and_only_where_it_has_such_a_tag():

@@ -53,3 +53,14 @@ def test_one_agent_or_all():
 def test_running_out_of_steps_is_said(monkeypatch):
     monkeypatch.setattr(module, "MAX_STEPS", 1000)
     assert found(";".join(f"Allow: /*{n}; Disallow: /{n}*" for n in range(50)), "incomplete")
+
+
+def test_a_rule_from_another_group_is_to_be_copied():
+    [finding] = lint(parse("Allow: /a/b; User-agent: *; Disallow: /a/"))
+    assert "copy line 2 above line 4" in finding.message
+
+
+def test_many_groups_count_as_steps(monkeypatch):
+    monkeypatch.setattr(module, "MAX_STEPS", 1_000_000)
+    text = "".join(f"User-agent: b{n}; Crawl-delay: 1;" for n in range(500)) + "Disallow: /a"
+    assert found(text, "incomplete")

@@ -43,6 +43,8 @@ SAME = {
     "latin-1 comment": b"# caf\xe9\n" + CLEAN.encode(),
     "pre": (BROWSER + CLEAN.replace("&", "&amp;") + "</pre></body></html>").encode(),
     "after a page": f"<html><body><h1>Shop</h1></body></html>\n{CLEAN}".encode(),
+    "pre with code": f"<pre><code># ask <me@a.example> &#{'1' * 5000};\n{CLEAN}</code></pre>",
+    "br": "<html><body>" + CLEAN.replace("\n", "<br>") + "</body></html>",
     "bare pre": f"<pre>{CLEAN}</pre>".encode(),
 }
 
@@ -111,6 +113,11 @@ def test_an_html_page_has_no_rules():
     page = f"<!DOCTYPE html>\n<html><body><h1>How to</h1>\n<pre>\n{CLEAN}</pre></body></html>"
     assert reading(page) == ([True] * 4, None)
     assert "HTML" in faults(page)[0][1]
+
+
+def test_a_parameter_in_a_wrapped_file_is_no_entity():
+    found = RobotsTxt.parse("<pre>User-agent: *\nDisallow: /*&currency=</pre>").for_agent("x")
+    assert not found.allowed("/a?b&currency=2")
 
 
 def test_a_wrapped_file_keeps_its_line_numbers():
