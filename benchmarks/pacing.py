@@ -9,8 +9,8 @@ from .worker import ADD_ON, run
 
 # At the first the crawl waits for the server, as on the web. At the second the CPU is the limit.
 LATENCIES = (0.1, 0.0)
-SECONDS = 12
-ROUNDS = 3
+SECONDS = 25
+ROUNDS = 2
 SLOTS = {"DOWNLOAD_SLOTS": {host: {"delay": 1} for host in SLOW}, "ROBOTSTXT_OBEY": True}
 
 

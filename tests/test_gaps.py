@@ -17,8 +17,8 @@ def test_the_delay_counts_from_the_reply():
 
 
 def test_a_steady_servers_own_time_is_not_added_to_the_delay():
-    assert after_replies(0.5, 0.5, 0.5).next_at(2) == pytest.approx(200 + 2.1)
-    assert after_replies(0.5, 0.5, 1.5).next_at(2) == pytest.approx(200 + 3.1)
+    assert after_replies(0.5, 0.5, 0.5).next_at(2) == pytest.approx(200 + 2.06)
+    assert after_replies(0.5, 0.5, 1.5).next_at(2) == pytest.approx(200 + 3.06)
 
 
 def test_a_request_with_no_reply_holds_the_next_for_a_bounded_time():
@@ -30,7 +30,7 @@ def test_a_request_with_no_reply_holds_the_next_for_a_bounded_time():
 def test_requests_overlap_where_every_reply_outlasts_the_delay():
     gaps = after_replies(5, 5, 5)
     gaps.send(300)
-    assert gaps.next_at(2) == pytest.approx(302.1)
+    assert gaps.next_at(2) == pytest.approx(302.06)
 
 
 def test_a_tally_keeps_the_frequent_names_in_bounded_memory():

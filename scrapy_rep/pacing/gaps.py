@@ -6,7 +6,7 @@ PATIENCE = 10.0
 """Seconds after which a request with no reply is taken to have arrived."""
 
 _TRUSTED_AFTER = 3
-_MARGIN = 0.05
+_MARGIN = 0.03
 _MIN_MARGIN = 0.03
 
 

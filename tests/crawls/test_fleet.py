@@ -199,13 +199,21 @@ def test_scrapy_redis_with_two_workers_fetches_each_page_once(serve, store):
         return "<html>" + "".join(f'<a href="{path}">x</a>' for path in paths)
 
     site = serve("Disallow: /no; Clean-param: s; Crawl-delay: 0.2", page=links)
+    file = site.routes["/robots.txt"]
+
+    def once_both_have_work(hit):
+        queues = ("distributed:start_urls", "distributed:requests")
+        wait_until(lambda: not store.client.exists(*queues))
+        return file
+
+    site.routes["/robots.txt"] = once_both_have_work
     settings = {
         **store.settings,
         "REDIS_URL": store.url,
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
         "SCHEDULER_PERSIST": True,
-        "CONCURRENT_REQUESTS": 2,
+        "CONCURRENT_REQUESTS": 1,
     }
     for start in ("/one", "/two"):
         store.client.rpush("distributed:start_urls", f'{{"url": "{site.url(start)}"}}')
