@@ -91,6 +91,12 @@ class Internals:
         slot = self.slot(key)
         return len(slot.active) if slot else 0
 
+    def would_only_take_room(self, key: str) -> bool:
+        """Whether a request for this slot would wait there, in the last quarter of the places."""
+        slot, downloader = self.slot(key), self._engine.downloader
+        is_full = slot is not None and len(slot.active) >= slot.concurrency
+        return is_full and 0 < downloader.total_concurrency * 0.75 <= len(downloader.active)
+
     def is_in_slot(self, request: Request) -> bool:
         """Whether it is past every middleware."""
         slot = self.slot(self.slot_key(request))

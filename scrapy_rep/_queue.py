@@ -31,7 +31,7 @@ class RepPriorityQueue(DownloaderAwarePriorityQueue):
         self._runtime = runtime_of(crawler)
         self._lanes: dict[str, Lane] = {}
         self._awake = Rota()
-        self._size = 0
+        self._asleep = self._size = 0
         for key, queue in list(self.pqueues.items()):
             lane = self._open(key, queue)
             self._size += lane.size
@@ -76,6 +76,9 @@ class RepPriorityQueue(DownloaderAwarePriorityQueue):
             if self._runtime and target and (hold := self._runtime.holds.check(target)):
                 self._sleep(lane, hold)
                 continue
+            # A host whose turn comes should not have to wait for a place as well.
+            if self._asleep and self._internals.would_only_take_room(lane.slot):
+                return None
             self._awake.send_to(lane, back=True)
             self._size -= 1
             try:
@@ -124,12 +127,14 @@ class RepPriorityQueue(DownloaderAwarePriorityQueue):
         def wake() -> None:
             if lane.hold is hold:
                 lane.hold = None
+                self._asleep -= 1
                 self._awake.file(lane)
                 # Its turn has come: it must not wait behind thousands of hosts not yet begun.
                 self._awake.send_to(lane, back=False)
                 self._internals.wake_engine()
 
         self._awake.remove(lane)
+        self._asleep += lane.hold is None
         lane.hold = hold
         hold.event.subscribe(wake)
 

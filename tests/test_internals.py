@@ -17,6 +17,7 @@ ON_THE_ENGINE = [
     "download_async",
     "downloader._process_queue",
     "downloader.active",
+    "downloader.total_concurrency",
     "downloader.fetch",
     "downloader.get_slot_key",
     "downloader.handlers.download_request_async",
@@ -24,7 +25,7 @@ ON_THE_ENGINE = [
     "_slot.scheduler.mqs.pqueues",
     "_slot.scheduler.mqs.pqfactory",
 ]
-ON_A_SLOT = ["active", "close", "delay"]
+ON_A_SLOT = ["active", "close", "concurrency", "delay"]
 ON_A_QUEUE = ["curprio", "queues", "key", "_start_queues", "_update_curprio"]
 
 

@@ -360,3 +360,19 @@ class AllAtOnce(Probe):
             self.crawler.engine.crawl(self.request(spec))
         return
         yield
+
+
+class RoomWatcher(Stopper):
+    def parse(self, response):
+        self.rooms = [*getattr(self, "rooms", ()), len(self.crawler.engine.downloader.active)]
+        try:
+            super().parse(response)
+        finally:
+            self.notes = self.rooms
+
+
+def test_a_busy_host_leaves_places_free_for_hosts_that_wait_their_turn(serve):
+    slow, busy = serve("Crawl-delay: 200", host="slow.test"), serve(page=Reply(delay=0.05))
+    settings = {"CONCURRENT_REQUESTS": 16, **ONE_AT_A_TIME}
+    result = crawl(slow.urls(2) + busy.urls(60), settings, RoomWatcher, enough=20)
+    assert max(result.notes[10:]) <= 12
