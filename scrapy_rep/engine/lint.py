@@ -11,7 +11,7 @@ from .reader import Group
 from .robots import RobotsTxt
 from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, by_length
 from .text import printable
-from .urls import END
+from .urls import END, spell_query
 
 MAX_STEPS = 200_000_000
 """Bounds the work on one file. A step is one wildcard rule tried on one path."""
@@ -82,9 +82,13 @@ class _Linter:
         ignore_case = self._robots.ignores_case
         index = PatternIndex([value for _, _, value in lines], ignore_case)
         cost = _cost(lines)
+        first_with: dict[Pieces, int] = {}
         for rank, (number, field, value) in enumerate(lines):
             self._spend(cost)
-            ranks = [index.first(path) for path in _generic_paths(pieces_of(value, ignore_case))]
+            pieces = pieces_of(value, ignore_case)
+            ranks = [index.first(path) for path in _generic_paths(pieces)]
+            if (twin := first_with.setdefault(pieces, rank)) < rank <= max(ranks):
+                ranks = [twin]
             if max(ranks) < rank:
                 above = lines[ranks[0]]
                 message = (
@@ -157,6 +161,8 @@ def _disagreement(
 
 def _generic_paths(pieces: Pieces) -> list[str]:
     """Paths so bare that a pattern which matches them matches all that *pieces* does."""
+    # A piece that is spelt otherwise in a query is text that such a path need not hold.
+    pieces = (pieces[0], *(piece if spell_query(piece) == piece else "" for piece in pieces[1:]))
     ending = "" if pieces[-1].endswith(END) else _UNMATCHED + END
     if pieces[0].startswith("/"):
         return [_UNMATCHED.join(pieces) + ending]

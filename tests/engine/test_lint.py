@@ -17,6 +17,8 @@ def found(text, kind, agent=None):
         ("/a", "/a/*.pdf$", True),
         ("/*.pdf", "/a/*x.pdf$", True),
         ("/", "*.gif", True),
+        ("/*%3A", "/*%3a", True),
+        ("/*A", "/*%3A", False),
         ("/a$", "/a", False),
         ("/*.pdf$", "/a.pdf", False),
         ("/*/a", "*/a", False),

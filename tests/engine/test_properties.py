@@ -37,42 +37,39 @@ pattern = st.builds(
 groups = st.lists(st.lists(st.tuples(st.booleans(), pattern), min_size=1, max_size=6), max_size=3)
 
 
-def same(in_pattern, tokens, at):
-    char = SPELLINGS[tokens[at]]
-    if SPELLINGS[in_pattern] != char:
-        return False
-    if char in "&=" or (char in "/:?" and "?" not in tokens[:at]):
-        return (len(in_pattern) == 1) == (len(tokens[at]) == 1)
-    return True
+def encoded(token, in_query):
+    """The octets that RFC 9309, 2.2.2, compares."""
+    char = SPELLINGS.get(token, token)
+    if char in "&=" or (char in "/:?" and not in_query):
+        return token.upper()
+    return "%C3%A9" if char == "é" else char
+
+
+def spelt(tokens):
+    return "".join(encoded(token, "?" in tokens[:at]) for at, token in enumerate(tokens))
 
 
 def matches(pattern, tokens):
+    text = spelt(tokens)
+
     @cache
     def rest(p, t):
         if p == len(pattern):
             return True
         if pattern[p] == "$":
-            return t == len(tokens)
+            return t == len(text)
         if pattern[p] == "*":
-            return any(rest(p + 1, later) for later in range(t, len(tokens) + 1))
-        return t < len(tokens) and same(pattern[p], tokens, t) and rest(p + 1, t + 1)
+            return any(rest(p + 1, later) for later in range(t, len(text) + 1))
+        wanted = encoded(pattern[p], "?" in text[:t])
+        return text.startswith(wanted, t) and rest(p + 1, t + len(wanted))
 
     return rest(0, 0)
-
-
-def octets(pattern):
-    def size(at, token):
-        char = SPELLINGS.get(token, token)
-        stays = char in "&=" or (char in "/:?" and "?" not in pattern[:at])
-        return 6 if char == "é" else len(token) if stays else 1
-
-    return sum(size(at, token) for at, token in enumerate(pattern))
 
 
 def plainly_allowed(groups, tokens, mode):
     hits = [[(allow, p) for allow, p in group if matches(p, tokens)] for group in groups]
     first = all(group[0][0] for group in hits if group)
-    ranked = [(octets(p), allow) for group in hits for allow, p in group]
+    ranked = [(len(spelt(p)), allow) for group in hits for allow, p in group]
     longest = max(ranked, default=(0, True))[1]
     return {"first-match": first, "longest-match": longest, "cautious": first and longest}[mode]
 

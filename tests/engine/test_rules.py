@@ -47,6 +47,7 @@ def test_an_unknown_mode_names_the_valid_ones():
         ("/*%2F", ["/a?b=%2F", "/a?b=/", "/a%2Fb"], ["/a/b", "/a/b?c"]),
         ("/*%3F", ["/a?b=?", "/a%3F"], ["/a?b"]),
         ("/*?a=1&b", ["/?a=1&b"], ["/?a%3D1&b", "/?a=1%26b"]),
+        ("/*A", ["/%3A"], ["/?%3A"]),
         ("*.gif", ["/a.gif"], []),
         ("/file-%2A", ["/file-*"], ["/file-1"]),
         ("/cost%24", ["/cost$", "/cost$s"], ["/cost"]),
