@@ -11,8 +11,7 @@ from ._settings import Policy
 from .engine.host import on_mirror
 from .engine.lines import NOINDEX, Line
 from .engine.pace import Delay
-from .engine.rules import CAUTIOUS, FIRST_MATCH, Rules, Verdict
-from .engine.text import printable
+from .engine.rules import CAUTIOUS, FIRST_MATCH, Rules, Verdict, cite
 from .engine.urls import ROBOTS_PATH, match_path
 from .sites.snapshot import Access, Snapshot
 
@@ -133,14 +132,6 @@ def _judge_path(
         verdict, reason = rules.verdict(False, said[policy.purpose][1]), PURPOSE
     signals = {purpose: answer for purpose, (answer, _) in said.items()} if said else _NOTHING
     return verdict, reason, tuple(map(str.lower, marks)), signals
-
-
-def cite(verdict: Verdict) -> str:
-    return f'line {verdict.line}, "{printable(verdict.rule or "")}"'
-
-
-def cite_line(line: Line) -> str:
-    return cite(Verdict(False, line[0], f"{line[1]}: {line[2]}"))
 
 
 def grounds(decision: Decision, snapshot: Snapshot) -> str:

@@ -9,10 +9,11 @@ from scrapy.crawler import Crawler
 from . import _judgement as reasons
 from ._errors import ForbiddenByRobots
 from ._internals import stats_of
-from ._judgement import Decision, Judged, cite, cite_line, grounds
+from ._judgement import Decision, Judged, grounds
 from ._settings import Policy
 from ._summary import Summary
 from ._targets import Target, without_credentials
+from .engine.rules import cite, cite_line
 from .engine.text import printable
 from .signals import request_refused
 from .sites.cache import Site

@@ -8,13 +8,15 @@ from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 
 from ._internals import Internals
-from ._judgement import JUDGED, Decision, Judged
+from ._judgement import JUDGED, Decision
 from ._merges import Merges
 from ._report import Report
 from ._requeue import unfiltered_once
+from ._settings import Policy
 from ._targets import Targets
 from .engine.host import on_mirror
 from .sites.cache import Sites
+from .sites.snapshot import Snapshot
 
 ORIGINAL_URL = "rep_original_url"
 DONT_CLEAN = "rep_dont_clean"
@@ -131,7 +133,8 @@ class Rewriter:
 
     def answered(self, request: Request, response: Response) -> Request | None:
         """Where a clean URL answers 4xx the parameters mattered: return the original request."""
-        if not (_TRAIL in request.meta or _may_merge(JUDGED.get(request))):
+        judged = JUDGED.get(request)
+        if not (_TRAIL in request.meta or (judged and _may_merge(judged.policy, judged.snapshot))):
             return None
         failed = 400 <= response.status < 500
         for moved in self._settle(request, [request.url], gave_page=not failed):
@@ -160,7 +163,7 @@ class Rewriter:
     def _starts_where_we_merge(self, request: Request) -> bool:
         target = self._targets.of_url(request.meta["redirect_urls"][-1])
         site = self._sites.peek(target.origin) if target else None
-        return bool(target and site and _may_merge(Judged(target.policy, "", site.snapshot)))
+        return bool(target and site and _may_merge(target.policy, site.snapshot))
 
     def _settle(self, request: Request, last: list[str], *, gave_page: bool) -> list[Request]:
         chain = [*request.meta.get("redirect_urls", ()), *last]
@@ -181,11 +184,9 @@ class Rewriter:
         return unfiltered_once(original)
 
 
-def _may_merge(judged: Judged | None) -> bool:
+def _may_merge(policy: Policy, snapshot: Snapshot | None) -> bool:
     """Whether other requests may be moved to URLs of this site."""
-    if not judged or not judged.snapshot:
-        return False
-    return judged.policy.prefer_host or bool(judged.snapshot.robots.clean_params)
+    return bool(snapshot and (policy.prefer_host or snapshot.robots.clean_params))
 
 
 def _may_fall_back(request: Request) -> bool:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
-from .._judgement import Decision, cite, cite_line, grounds, judge
+from .._judgement import Decision, grounds, judge
 from .._targets import Target, without_credentials
 from .._words import duration
 from ..audit.format import BYPASS
-from ..engine.rules import FIRST_MATCH, LONGEST_MATCH, Verdict
+from ..engine.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..engine.text import decode, printable, unwrap
 from ..sites.outcome import Answer
 from ..sites.snapshot import Access, Snapshot

@@ -9,7 +9,7 @@ from .lines import ALLOW, Line
 from .patterns import PatternIndex, Pieces, pieces_of
 from .reader import Group
 from .robots import RobotsTxt
-from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, by_length
+from .rules import FIRST_MATCH, LONGEST_MATCH, Verdict, by_length, cite
 from .text import printable
 from .urls import END, spell_query
 
@@ -141,10 +141,8 @@ def _disagreement(
     name: str, url: str, first: Verdict, longest: Verdict, own: dict[int, int]
 ) -> Finding:
     def says(verdict: Verdict) -> str:
-        line = f'line {verdict.line}, "{printable(verdict.rule or "")}"'
-        return (
-            f"{'allows' if verdict.allowed else 'refuses'} ({line if verdict.line else 'no rule'})"
-        )
+        line = cite(verdict) if verdict.line else "no rule"
+        return f"{'allows' if verdict.allowed else 'refuses'} ({line})"
 
     if longest.line not in own:
         mend = f'end the group for {printable(name)} with an empty "Disallow:"'

@@ -10,6 +10,7 @@ from .lines import DISALLOW, Line
 from .pace import NO_PACE, Pace
 from .patterns import PatternIndex, specificity
 from .reader import Group
+from .text import printable
 from .urls import ROBOTS_PATH, match_path
 
 FIRST_MATCH = "first-match"
@@ -26,6 +27,21 @@ class Verdict:
     line: int | None = None
     rule: str | None = None
     group: str | None = None
+
+
+def _verdict(allowed: bool, line: Line | None, group: str | None = None) -> Verdict:
+    if line is None:
+        return Verdict(allowed, None, None, group)
+    return Verdict(allowed, line[0], f"{line[1]}: {line[2]}", group)
+
+
+def cite(verdict: Verdict) -> str:
+    """The deciding line, safe to print."""
+    return f'line {verdict.line}, "{printable(verdict.rule or "")}"'
+
+
+def cite_line(line: Line) -> str:
+    return cite(_verdict(False, line))
 
 
 class _Chain(PatternIndex):
@@ -116,9 +132,7 @@ class Rules:
     # The rest is for this package, which spells a URL once and asks several questions of it.
 
     def verdict(self, allowed: bool, line: Line | None) -> Verdict:
-        if line is None:
-            return Verdict(allowed, None, None, self.group)
-        return Verdict(allowed, line[0], f"{line[1]}: {line[2]}", self.group)
+        return _verdict(allowed, line, self.group)
 
     def verdict_at(self, path: str) -> Verdict:
         allowing = None

@@ -78,7 +78,7 @@ class Holds:
         if not target.bypass:
             site = self._sites.peek(target.origin)
             if event := (site and site.pending) or self._scouted.get(target.origin):
-                return self._timing(Hold(event, target.host, ROBOTS, keeps=site))
+                return self.for_robots(target, event, site)
         event = self._pacer.blocked(target.host)
         return self.for_turn(target, event) if event else None
 
@@ -106,8 +106,8 @@ class Holds:
 
     # For the middleware.
 
-    def for_robots(self, target: Target, event: Event) -> Hold:
-        return self._timing(Hold(event, target.host, ROBOTS))
+    def for_robots(self, target: Target, event: Event, site: object = None) -> Hold:
+        return self._timing(Hold(event, target.host, ROBOTS, keeps=site))
 
     def for_turn(self, target: Target, event: Event) -> Hold:
         until = self._pacer.hosts[target.host].paused_until
