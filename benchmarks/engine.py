@@ -11,7 +11,7 @@ from typing import Any
 from protego import Protego
 
 from scrapy_rep import RobotsTxt
-from scrapy_rep.engine.lint import lint
+from scrapy_rep.protocol.lint import lint
 
 from . import files
 

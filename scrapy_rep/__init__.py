@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 from . import signals
 
 if TYPE_CHECKING:
-    from ._addon import Addon
-    from ._directives import Directives, directives, robots_txt
-    from ._errors import ForbiddenByRobots
-    from ._middleware import RepMiddleware, robots_txt_for
-    from ._parser import RepRobotParser
-    from ._queue import RepPriorityQueue
-    from ._spider_middleware import RepSpiderMiddleware
-    from .engine.lines import Diagnostic
-    from .engine.robots import RobotsTxt
-    from .engine.rules import Rules, Verdict
+    from .crawl.addon import Addon
+    from .crawl.directives import Directives, directives, robots_txt
+    from .crawl.errors import ForbiddenByRobots
+    from .crawl.middleware import RepMiddleware, robots_txt_for
+    from .crawl.parser import RepRobotParser
+    from .crawl.queue import RepPriorityQueue
+    from .crawl.spider_middleware import RepSpiderMiddleware
+    from .protocol.lines import Diagnostic
+    from .protocol.robots import RobotsTxt
+    from .protocol.rules import Rules, Verdict
 
 __all__ = [
     "Addon",
@@ -38,20 +38,20 @@ __all__ = [
 # Names load on first use: the engine must import without Scrapy, and every `scrapy` command
 # imports this package for its entry point.
 _HOMES = {
-    "Addon": "._addon",
-    "Diagnostic": ".engine.lines",
-    "Directives": "._directives",
-    "ForbiddenByRobots": "._errors",
-    "RepMiddleware": "._middleware",
-    "RepPriorityQueue": "._queue",
-    "RepRobotParser": "._parser",
-    "RepSpiderMiddleware": "._spider_middleware",
-    "RobotsTxt": ".engine.robots",
-    "Rules": ".engine.rules",
-    "Verdict": ".engine.rules",
-    "directives": "._directives",
-    "robots_txt": "._directives",
-    "robots_txt_for": "._middleware",
+    "Addon": ".crawl.addon",
+    "Diagnostic": ".protocol.lines",
+    "Directives": ".crawl.directives",
+    "ForbiddenByRobots": ".crawl.errors",
+    "RepMiddleware": ".crawl.middleware",
+    "RepPriorityQueue": ".crawl.queue",
+    "RepRobotParser": ".crawl.parser",
+    "RepSpiderMiddleware": ".crawl.spider_middleware",
+    "RobotsTxt": ".protocol.robots",
+    "Rules": ".protocol.rules",
+    "Verdict": ".protocol.rules",
+    "directives": ".crawl.directives",
+    "robots_txt": ".crawl.directives",
+    "robots_txt_for": ".crawl.middleware",
 }
 
 if not TYPE_CHECKING:

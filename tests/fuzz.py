@@ -6,13 +6,13 @@ import atheris
 
 with atheris.instrument_imports(include=["scrapy_rep"]):
     from scrapy_rep import RobotsTxt
-    from scrapy_rep.engine.host import on_mirror
-    from scrapy_rep.engine.lines import FIELDS
-    from scrapy_rep.engine.lint import lint
-    from scrapy_rep.engine.page import read_page_rules
-    from scrapy_rep.engine.rules import MODES
-    from scrapy_rep.engine.text import whole_lines
-    from scrapy_rep.engine.urls import END, match_path
+    from scrapy_rep.protocol.host import on_mirror
+    from scrapy_rep.protocol.lines import FIELDS
+    from scrapy_rep.protocol.lint import lint
+    from scrapy_rep.protocol.page import read_page_rules
+    from scrapy_rep.protocol.rules import MODES
+    from scrapy_rep.protocol.text import whole_lines
+    from scrapy_rep.protocol.urls import END, match_path
 
 # Bytes that stand for whole words, so that mutations soon reach each directive.
 WORDS = [f"\n{field}: " for field in FIELDS]

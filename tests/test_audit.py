@@ -8,7 +8,7 @@ import tracemalloc
 
 import pytest
 
-from scrapy_rep.audit.checker import TrailChecker
+from scrapy_rep.reporting.audit.checker import TrailChecker
 
 from .crawling import Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, robots, wait_until

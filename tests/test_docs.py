@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import scrapy_rep
-from scrapy_rep._report import _REMEDIES
-from scrapy_rep._settings import FIELDS
+from scrapy_rep.policy.settings import FIELDS
+from scrapy_rep.reporting.log import _REMEDIES
 
 from .crawling import ROOT, scrapy_command
 

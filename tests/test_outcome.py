@@ -4,8 +4,8 @@ import zlib
 import brotli
 import pytest
 
-from scrapy_rep.sites.decompress import read_body
-from scrapy_rep.sites.outcome import Answer, Outcome, lifetime, outcome, retry_after
+from scrapy_rep.crawl.robots.decompress import read_body
+from scrapy_rep.policy.outcome import Answer, Outcome, lifetime, outcome, retry_after
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ TEXT = b"line\n" * 100
 
 
 def zstd_compress(data):
-    from scrapy_rep.sites.decompress import _library
+    from scrapy_rep.crawl.robots.decompress import _library
 
     try:
         return _library("backports.zstd", "compression.zstd").compress(data)

@@ -1,7 +1,7 @@
 import pytest
 from scrapy.settings import Settings
 
-from scrapy_rep._settings import FIELDS, Policies
+from scrapy_rep.policy.settings import FIELDS, Policies
 
 
 def policies(**values):

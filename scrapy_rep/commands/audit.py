@@ -5,9 +5,9 @@ from pathlib import Path
 
 from scrapy.settings import Settings
 
-from .._words import counted
-from ..audit.checker import TrailChecker, UnreadableTrail
-from ..engine.text import printable
+from ..protocol.text import printable
+from ..reporting.audit.checker import TrailChecker, UnreadableTrail
+from ..reporting.words import counted
 from .output import CLEAN, FOUND, BadInput, paint, print_json
 
 MAX_PROBLEMS_LISTED = 100

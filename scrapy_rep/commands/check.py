@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
-from .._judgement import Decision, grounds, judge
-from .._targets import Target, without_credentials
-from .._words import duration
-from ..audit.format import BYPASS
-from ..engine.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
-from ..engine.text import decode, printable, unwrap
-from ..sites.outcome import Answer
-from ..sites.snapshot import Access, Snapshot
+from ..crawl.targets import Target, without_credentials
+from ..policy.judgement import Decision, grounds, judge
+from ..policy.outcome import Answer
+from ..policy.snapshot import Access, Snapshot
+from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
+from ..protocol.text import decode, printable, unwrap
+from ..reporting.audit.format import BYPASS
+from ..reporting.words import duration
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
 

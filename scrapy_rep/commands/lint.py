@@ -4,10 +4,10 @@ from argparse import Namespace
 
 from scrapy.settings import Settings
 
-from ..engine.lint import Finding, lint
-from ..engine.robots import RobotsTxt
-from ..engine.text import printable
-from ..sites.outcome import Outcome
+from ..policy.outcome import Outcome
+from ..protocol.lint import Finding, lint
+from ..protocol.robots import RobotsTxt
+from ..protocol.text import printable
 from .output import CLEAN, FOUND, BadInput, paint, print_json
 from .project import Project
 

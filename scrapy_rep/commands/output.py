@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from scrapy.settings import Settings
 
-from ..engine.text import printable
+from ..protocol.text import printable
 
 CLEAN, FOUND, UNUSABLE = 0, 1, 2
 

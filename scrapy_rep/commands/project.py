@@ -14,14 +14,14 @@ from scrapy.spiderloader import get_spider_loader
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from .._addon import Addon
-from .._middleware import runtime_of
-from .._settings import SITES, Policies, Policy, is_chosen
-from .._targets import Target, Targets
-from .._waiting import Event
-from ..sites.decompress import read_body
-from ..sites.fetch import Route
-from ..sites.outcome import Answer
+from ..crawl.addon import Addon
+from ..crawl.lifetime import Event
+from ..crawl.middleware import runtime_of
+from ..crawl.robots.decompress import read_body
+from ..crawl.robots.fetch import Route
+from ..crawl.targets import Target, Targets
+from ..policy.outcome import Answer
+from ..policy.settings import SITES, Policies, Policy, is_chosen
 from .output import BadInput, as_typed, note
 
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10

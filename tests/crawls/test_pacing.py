@@ -200,11 +200,11 @@ class JustBeforeFour(Probe):
     """Sets the wall clock of its process to a second and a half before 04:00 UTC."""
 
     async def start(self):
-        from scrapy_rep import _middleware
+        from scrapy_rep.crawl import middleware
 
         started = time.monotonic()
         self.notes.append(started)
-        _middleware.time = lambda: 4 * 3600 - 1.5 + time.monotonic() - started
+        middleware.time = lambda: 4 * 3600 - 1.5 + time.monotonic() - started
         async for request in super().start():
             yield request
 

@@ -1,0 +1,1 @@
+"""The Scrapy components, and all that needs a running crawl."""

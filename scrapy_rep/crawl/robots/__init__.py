@@ -1,0 +1,1 @@
+"""Getting an origin's robots.txt."""

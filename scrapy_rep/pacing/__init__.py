@@ -1,1 +1,0 @@
-"""When a host's next request may go: the floor, and the hold in the queue."""

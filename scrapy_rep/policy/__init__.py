@@ -1,0 +1,1 @@
+"""Settings, what a fetch's outcome means, and the one judgement. No I/O and no clock."""

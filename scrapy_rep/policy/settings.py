@@ -1,0 +1,250 @@
+"""The settings: read once, checked, and resolved for each site."""
+
+import json
+import logging
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from difflib import get_close_matches
+from typing import Any
+
+from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+
+from ..protocol.content_signals import PURPOSES
+from ..protocol.host import ascii_name
+from ..protocol.rules import FIRST_MATCH, MODES
+
+# A reader takes a value as Python or `-s` gives it, and raises ValueError with what is valid.
+_Reader = Callable[[Any], Any]
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+def _boolean(value: object) -> bool:
+    if str(value).lower() not in _BOOLEANS:
+        raise ValueError("True or False")
+    return _BOOLEANS[str(value).lower()]
+
+
+def _one_of(*choices: str) -> _Reader:
+    def read(value: object) -> object:
+        if value not in choices:
+            raise ValueError("one of " + ", ".join(map(repr, choices)))
+        return value
+
+    return read
+
+
+def _number(kind: type[int | float], unit: str, *, zero: bool) -> _Reader:
+    def read(value: object) -> float:
+        try:
+            number = float(str(value))
+        except ValueError:
+            number = math.nan
+        if not 0 <= number < math.inf or number != kind(number) or not (number or zero):
+            whole = "whole " if kind is int else ""
+            raise ValueError(f"a {whole}number of {unit}, {'0 or more' if zero else 'above 0'}")
+        return kind(number)
+
+    return read
+
+
+def _optional(read: _Reader) -> _Reader:
+    def read_optional(value: object) -> object:
+        try:
+            return None if value in (None, "", "None") else read(value)
+        except ValueError as error:
+            raise ValueError(f"None or {error}") from None
+
+    return read_optional
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    if not isinstance(value, str):
+        raise ValueError("a string")
+    return value
+
+
+def _path(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("the path of a folder")
+    return str(os.fspath(value))
+
+
+def _redis_url(value: object) -> str:
+    if not isinstance(value, str) or not value.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("a redis://, rediss:// or unix:// URL")
+    return value
+
+
+def _from_json(value: object, expected: str) -> object:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"{expected}, in JSON on the command line") from None
+
+
+def _names(value: object) -> tuple[str, ...]:
+    expected = "a list of parameter names"
+    if isinstance(value, str) and not value.startswith("["):
+        return tuple(name.strip() for name in value.split(",") if name.strip())
+    names = _from_json(value, expected)
+    if not isinstance(names, list | tuple | set | frozenset):
+        raise ValueError(expected)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(expected)
+    return tuple(sorted(names))
+
+
+def _site_table(value: object) -> Mapping[str, Mapping[str, object]]:
+    expected = 'a dict of dicts, such as {"example.com": {"REP_MODE": "cautious"}}'
+    table = _from_json(value or {}, expected)
+    if not isinstance(table, Mapping) or not all(isinstance(v, Mapping) for v in table.values()):
+        raise ValueError(expected)
+    return table
+
+
+def _setting(name: str, default: object, read: _Reader, *, per_site: bool = True) -> Any:
+    return field(default=default, metadata={"name": name, "read": read, "per_site": per_site})
+
+
+_SECONDS = _number(float, "seconds", zero=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Every setting, as it stands for one site."""
+
+    obey: bool = _setting("ROBOTSTXT_OBEY", True, _boolean)
+    robot_name: str | None = _setting("ROBOTSTXT_USER_AGENT", None, _optional(_text))
+    mode: str = _setting("REP_MODE", FIRST_MATCH, _one_of(*MODES))
+    noindex: str = _setting("REP_NOINDEX", "refuse", _one_of("refuse", "flag", "ignore"))
+    clean_param: bool = _setting("REP_CLEAN_PARAM", True, _boolean)
+    clean_param_keep: tuple[str, ...] = _setting("REP_CLEAN_PARAM_KEEP", (), _names)
+    crawl_delay: bool = _setting("REP_CRAWL_DELAY", True, _boolean)
+    max_delay: float = _setting("REP_MAX_DELAY", 300.0, _SECONDS)
+    on_excess_delay: str = _setting("REP_ON_EXCESS_DELAY", "refuse", _one_of("refuse", "clamp"))
+    visit_time: str = _setting("REP_VISIT_TIME", "wait", _one_of("wait", "refuse", "ignore"))
+    max_visit_wait: float = _setting("REP_MAX_VISIT_WAIT", 3600.0, _SECONDS)
+    on_unauthorized: str = _setting("REP_ON_UNAUTHORIZED", "refuse", _one_of("refuse", "allow"))
+    on_unreachable: str = _setting("REP_ON_UNREACHABLE", "refuse", _one_of("refuse", "allow"))
+    unreachable_wait: float = _setting("REP_UNREACHABLE_WAIT", 60.0, _SECONDS)
+    fetch_timeout: float = _setting(
+        "REP_FETCH_TIMEOUT", 30.0, _number(float, "seconds", zero=False)
+    )
+    max_size: int = _setting("REP_MAX_SIZE", 2 * 1024 * 1024, _number(int, "bytes", zero=False))
+    cache_ttl: float = _setting("REP_CACHE_TTL", 86400.0, _SECONDS)
+    page_directives: str = _setting(
+        "REP_PAGE_DIRECTIVES", "flag", _one_of("flag", "obey", "ignore")
+    )
+    infer_case: bool = _setting("REP_INFER_CASE", True, _boolean)
+    prefer_host: bool = _setting("REP_PREFER_HOST", False, _boolean)
+    purpose: str | None = _setting("REP_PURPOSE", None, _optional(_one_of(*PURPOSES)))
+    dry_run: bool = _setting("REP_DRY_RUN", False, _boolean)
+    cache_size: int = _setting(
+        "REP_CACHE_SIZE", 10000, _number(int, "origins", zero=False), per_site=False
+    )
+    audit_dir: str | None = _setting("REP_AUDIT_DIR", None, _optional(_path), per_site=False)
+    redis_url: str | None = _setting("REP_REDIS_URL", None, _optional(_redis_url), per_site=False)
+
+    def updated(self, values: Mapping[str, object], where: str = "") -> "Policy":
+        """Return a copy with *values*, which are keyed by the names of settings."""
+        changes = {
+            FIELDS[name].name: _read(name, FIELDS[name].metadata["read"], value, where)
+            for name, value in values.items()
+        }
+        return replace(self, **changes)
+
+
+FIELDS = {setting.metadata["name"]: setting for setting in fields(Policy)}
+SITES = "REP_SITES"
+
+
+def _read(name: str, read: _Reader, value: object, where: str = "") -> Any:
+    try:
+        return read(value)
+    except ValueError as error:
+        shown = "" if name == "REP_REDIS_URL" else f", not {value!r}"  # it may hold a password
+        raise ValueError(f"{name}{where} must be {error}{shown}") from None
+
+
+def _unknown(name: str, where: str = "") -> str:
+    nearest = get_close_matches(name.upper(), [*FIELDS, SITES], n=1, cutoff=0)[0]
+    return f"Unknown setting {name}{where} is ignored. Did you mean {nearest}?"
+
+
+def is_dry_run(settings: BaseSettings) -> bool:
+    return bool(_read("REP_DRY_RUN", _boolean, settings.get("REP_DRY_RUN", False)))
+
+
+def is_chosen(settings: BaseSettings, name: str) -> bool:
+    """Whether the project set *name*, rather than Scrapy or an add-on."""
+    return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
+
+
+class Policies:
+    """The policy of the whole crawl, and of each site in ``REP_SITES``."""
+
+    def __init__(self, settings: BaseSettings) -> None:
+        self._warnings = [
+            _unknown(name)
+            for name in map(str, settings)
+            if name.startswith("REP_") and name not in FIELDS and name != SITES
+        ]
+        base = Policy().updated({name: settings[name] for name in FIELDS if name in settings})
+        self.switched_off = not base.obey
+        # A dry run has something to report most of all where the project does not obey yet.
+        self.base = replace(base, obey=True) if base.dry_run else base
+        self._sites: dict[str, Policy] = {}
+        table = _read(SITES, _site_table, settings.get(SITES))
+        named = [(_site_name(key), key, values) for key, values in table.items()]
+        # Parents come first, so that a subdomain starts from its parent's policy.
+        for host, key, values in sorted(named, key=lambda site: len(site[0])):
+            self._sites[host] = self._site_policy(self.of(host), values, f" in {SITES}[{key!r}]")
+
+    def _site_policy(self, parent: Policy, values: Mapping[str, object], where: str) -> Policy:
+        known = {}
+        for name, value in values.items():
+            if name in FIELDS and FIELDS[name].metadata["per_site"]:
+                known[name] = value
+            elif name in FIELDS or name == SITES or not str(name).startswith("REP_"):
+                raise ValueError(f"{name}{where} cannot be set for one site, only for a crawl")
+            else:
+                self._warnings.append(_unknown(name, where))
+        policy = parent.updated(known, where)
+        if self.switched_off and policy.obey and "ROBOTSTXT_OBEY" in known:
+            raise ValueError(
+                f"ROBOTSTXT_OBEY = True{where} cannot work while ROBOTSTXT_OBEY is False for the"
+                " crawl. Set it to True there, and to False for the sites to exempt."
+            )
+        if self.switched_off and parent.dry_run and not policy.dry_run:
+            return replace(policy, obey=False)
+        return policy
+
+    def log_warnings(self) -> None:
+        for warning in self._warnings:
+            logging.getLogger("scrapy_rep").warning("%s", warning)
+
+    def of(self, host: str) -> Policy:
+        while self._sites and host:
+            if host in self._sites:
+                return self._sites[host]
+            host = host.partition(".")[2]
+        return self.base
+
+    def all(self) -> list[Policy]:
+        return [self.base, *self._sites.values()]
+
+
+def _site_name(key: object) -> str:
+    name = ascii_name(key) if isinstance(key, str) else None
+    if not name or re.fullmatch(r"[0-9]+(\.[0-9]+){0,2}", name):
+        raise ValueError(
+            f"{SITES} takes host names such as 'example.com', with no scheme, port, path or"
+            f" wildcard, not {key!r}"
+        )
+    return name

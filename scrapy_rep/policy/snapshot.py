@@ -1,0 +1,50 @@
+"""What one fetch says about an origin."""
+
+from dataclasses import dataclass
+from enum import Enum
+from hashlib import sha256
+
+from ..protocol.robots import RobotsTxt
+from ..protocol.text import decode, unwrap
+from .outcome import Answer, Outcome
+
+NO_RULES = RobotsTxt.parse(b"")
+
+
+class Access(Enum):
+    RULES = "rules"
+    ABSENT = "absent"
+    UNAUTHORIZED = "unauthorized"
+    UNREACHABLE = "unreachable"
+
+
+_WITHOUT_RULES = {Outcome.ABSENT: Access.ABSENT, Outcome.UNAUTHORIZED: Access.UNAUTHORIZED}
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    access: Access
+    robots: RobotsTxt = NO_RULES
+    server_ignores_case: bool = False
+    status: int | None = None
+    sha256: str | None = None
+    story: str = ""
+    """What happened, where there are no rules."""
+    error: BaseException | None = None
+
+    @classmethod
+    def of(cls, answer: Answer) -> "Snapshot":
+        if answer.outcome is not Outcome.RULES:
+            access = _WITHOUT_RULES.get(answer.outcome, Access.UNREACHABLE)
+            return cls(access, status=answer.status, story=answer.story, error=answer.error)
+        robots = RobotsTxt.parse(answer.body, url=answer.url)
+        if (
+            answer.cut_at
+            and not any(robots.distinct_names())
+            and unwrap(decode(answer.body)) is not None
+        ):
+            # Its rules may all lie past the limit, and "allow all" would be a guess.
+            story = "robots.txt has no User-agent line within REP_MAX_SIZE"
+            return cls(Access.UNREACHABLE, status=answer.status, story=story)
+        iis = "microsoft-iis" in answer.server.lower()
+        return cls(Access.RULES, robots, iis, answer.status, sha256(answer.body).hexdigest())

@@ -1,0 +1,1 @@
+"""What the user is told: stats, log lines and the audit trail."""

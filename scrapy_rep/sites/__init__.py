@@ -1,1 +1,0 @@
-"""What is known about each origin: fetching, outcome, cache and the copy shared in Redis."""

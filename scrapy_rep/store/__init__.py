@@ -1,0 +1,1 @@
+"""What crawls share: leases, documents and snoozes."""

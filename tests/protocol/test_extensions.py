@@ -1,0 +1,191 @@
+"""Pace, Clean-param, Host, content signals and the directives of a page, as values."""
+
+from datetime import datetime, timezone
+
+import pytest
+from scrapy import Request
+from scrapy.http import HtmlResponse, TextResponse
+
+from scrapy_rep import Directives, RobotsTxt, directives
+from scrapy_rep.protocol.host import on_mirror
+
+from .helpers import parse, rules
+
+
+def at(hour, minute, second=0):
+    return datetime(2030, 1, 2, hour, minute, second, tzinfo=timezone.utc).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        *((f"Crawl-delay: {v}", s) for v, s in [("10", 10), (".5", 0.5), ("2.0", 2), ("0", 0)]),
+        ("Crawl-delay: 3; Crawl-delay: 7; Allow: /; User-agent: *; Crawl-delay: 5", 7),
+        ("Crawl-delay: " + "9" * 400, 1e12),
+        ("Request-rate: 1/5", 5),
+        ("Request-rate: 1/10s", 10),
+        ("Request-rate: 100/15m", 9),
+        ("Request-rate: 400/1h", 9),
+        ("Request-rate: 9000/1d", 9.6),
+        ("Crawl-delay: 6; Request-rate: 1/5", 6),
+        ("Crawl-delay: 4; Request-rate: 1/5", 5),
+    ],
+)
+def test_the_delay(text, seconds):
+    assert rules(text).pace.delay(at(12, 0)).seconds == seconds
+
+
+def test_the_slowest_rate_in_force():
+    text = "Request-rate: 1/9 2330-0030; Request-rate: 1/2; Request-rate: 1/5 1800-2345"
+    pace = rules(text + "; Request-rate: 1/1 0000-2359").pace
+    times = [(17, 59), (18, 0), (23, 30), (0, 30), (0, 31)]
+    assert [pace.delay(at(*time)).seconds for time in times] == [2, 5, 9, 9, 2]
+    assert rules("Request-rate: 1/5 1800-1900").pace.delay(at(19, 1)) is None
+
+
+@pytest.mark.parametrize(
+    ("hours", "now", "wait"),
+    [
+        ("0400-0845", at(4, 0), 0),
+        ("0400-0845", at(8, 45, 59), 0),
+        ("0400-0845", at(3, 59, 30), 30),
+        ("0400-0845", at(8, 46), 19 * 3600 + 14 * 60),
+        ("2300-0100", at(0, 30), 0),
+        ("2300-0100", at(22, 0), 3600),
+        ("0400-0500; Visit-time: 12:00-13:00 UTC", at(11, 0), 3600),
+        ("0400 0845", at(3, 59), 60),
+        ("0000-2400", at(23, 59), 0),
+    ],
+)
+def test_visit_time(hours, now, wait):
+    assert rules(f"Visit-time: {hours}").pace.opens_in(now) == wait
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("/forum_old/show.php?s=1&t=8&ref=2", "/forum_old/show.php?t=8"),
+        ("/other/show.php?s=1", None),
+        ("/forum?x=/show.php&s=1", None),
+        ("/forum/show.php?S=1&ss=2&t=s", None),
+        ("/forum/show.php?s=1&utm=2&s", "/forum/show.php"),
+        ("/a?b=%7e+&&utm=1&c#utm=2", "/a?b=%7e+&&c#utm=2"),
+        ("/a#x?utm=1", None),
+        ("/a?ids%5B%5D=1&b", "/a?b"),
+    ],
+)
+def test_clean_param(url, expected):
+    file = parse("Clean-param: s&ref /forum*/show.php; User-agent: Other; Clean-param: utm&ids[]")
+    assert file.clean("https://example.com" + url) == "https://example.com" + (expected or url)
+
+
+@pytest.mark.parametrize(
+    ("url", "host", "expected"),
+    [
+        ("http://me:pw@a.example:81/x?y#z", "www.a.example", "http://www.a.example/x?y#z"),
+        ("http://a.example/x", "https://a.example", "https://a.example/x"),
+        ("http://a.example/x", "bücher.example:8080", "http://xn--bcher-kva.example:8080/x"),
+        ("https://A.example:8443/x", "a.example", None),
+        ("https://a.example/x", "a.example:443", None),
+    ],
+)
+def test_the_mirror(url, host, expected):
+    assert on_mirror(url, host) == expected
+
+
+def test_content_signals_the_longest_path_wins_and_no_beats_yes():
+    found = rules(
+        "Content-Signal: Search=yes, ai-train=no, ai-input=perhaps, future=no;"
+        "Content-Usage: /a train-ai=y; Content-Signal: /a/b search=yes;"
+        "Content-Usage: /a/b search=n;"
+        "User-agent: Other; Content-Signal: ai-input=no"
+    )
+    assert found.content_signals("/") == {"search": True, "ai-train": False}
+    assert found.content_signals("/a") == {"search": True, "ai-train": True}
+    assert found.content_signals("/a/b") == {"search": False, "ai-train": True}
+
+
+def test_a_semicolon_does_not_hide_a_no():
+    found = RobotsTxt.parse("User-agent: *\nContent-Signal: search=yes; ai-train=no").for_agent("x")
+    assert found.content_signals("/") == {"search": True, "ai-train": False}
+
+
+def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
+    request = Request("https://example.com", headers={"User-Agent": "ExampleBot/1.0"})
+    headers = {"X-Robots-Tag": list(headers)}
+    return directives(
+        kind(request.url, headers=headers, body=body, encoding=encoding, request=request)
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["NoIndex", "noarchive,nosnippet"], "noindex noarchive nosnippet"),
+        (["none", "all, index"], "noindex nofollow"),
+        (["otherbot: noindex, examplebot: nofollow"], "nofollow"),
+        (["noarchive, otherbot: noindex, nofollow", "nosnippet"], "noarchive nosnippet"),
+        (["max-snippet: 0, noindex"], "nosnippet noindex"),
+        (["max-snippet:20, max-image-preview:none, noarchive"], "noarchive"),
+        (["ExampleBot: max-snippet:0"], "nosnippet"),
+        (["unavailable_after: never nofollow"], "nofollow"),
+        (["noindex nofollow"], "noindex nofollow"),
+        (["unavailable_after: soon, nofollow", ":", "\xff"], "nofollow"),
+    ],
+)
+def test_page_directives(values, expected):
+    wanted = Directives(**dict.fromkeys(expected.split(), True))
+    assert marks(headers=values) == wanted
+    assert (
+        marks("".join(f'<META data-name="seo" CONTENT="{value}" Name=Robots>' for value in values))
+        == wanted
+    )
+
+
+@pytest.mark.parametrize("year", [2001, 2999])
+@pytest.mark.parametrize(
+    "date",
+    [
+        "{}-06-25",
+        "{}-06-25T00:00:00Z",
+        "24 Jun {} 16:00:00 PST",
+        "Mon, 25 Jun {} 00:00:00 GMT",
+        "Monday, 25-Jun-{} 00:00:00 GMT",
+        "25 Jun {}",
+    ],
+)
+def test_unavailable_after_becomes_noindex_once_it_has_passed(date, year):
+    found = marks(headers=[f"unavailable_after: {date.format(year)}, noarchive"])
+    when = datetime(year, 6, 25, tzinfo=timezone.utc)
+    assert found == Directives(noindex=year == 2001, noarchive=True, unavailable_after=when)
+
+
+TAG = '<meta name="robots" content="noindex">'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"<!-- {TAG} -->",
+        f"<script>let a = '{TAG}'</script>",
+        f"<textarea>{TAG}</textarea>",
+        f"<template>{TAG}</template>",
+        f"<p title='{TAG}'>x</p>",
+        TAG.replace("<", "&lt;"),
+        TAG.replace("robots", "otherbot"),
+    ],
+)
+def test_text_that_looks_like_a_tag_is_not_one(text):
+    assert marks(f"<html><body>{text}</body></html>") == Directives()
+
+
+def test_a_tag_full_of_blanks_is_answered():
+    assert marks("<meta name=" + " " * 1_000_000 + ">" + TAG).noindex
+
+
+def test_only_html_is_parsed_and_only_where_it_has_such_a_tag():
+    assert marks(TAG, kind=TextResponse) == Directives()
+    assert marks(TAG, encoding="utf-16").noindex
+    page = HtmlResponse("https://example.com", body=b'<meta name="viewport" content="none">')
+    assert directives(page) == Directives()
+    assert page._cached_selector is None

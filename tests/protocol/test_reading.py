@@ -1,0 +1,168 @@
+"""Files as people save them."""
+
+import codecs
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scrapy_rep import RobotsTxt
+from scrapy_rep.protocol.text import whole_lines
+
+from .helpers import MODES, parse, rules
+
+CLEAN = "User-agent: *\nAllow: /a/b?x&y\nDisallow: /a\nDisallow: /café\nCrawl-delay: 2\n"
+PATHS = ["/a/b?x&y", "/a/c", "/caf%C3%A9", "/z"]
+BROWSER = '<html><head><meta name="color-scheme" content="dark"></head><body><pre style="x">'
+
+
+def reading(body):
+    found = RobotsTxt.parse(body).for_agent("bot")
+    return [found.allowed(path) for path in PATHS], found.crawl_delay
+
+
+def faults(body):
+    return [(found.line, found.message) for found in RobotsTxt.parse(body).diagnostics]
+
+
+SAME = {
+    "text": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "cr": CLEAN.replace("\n", "\r").encode(),
+    "no last line end": CLEAN.strip().encode(),
+    "blank lines": CLEAN.replace("\n", "\n \t\n\n").encode(),
+    "comments": CLEAN.replace("\n", " # note: x\n").encode(),
+    "bom in text": "\ufeff" + CLEAN,
+    **{f"bom of {n}": codecs.BOM_UTF8[:n] + CLEAN.encode() for n in (1, 2, 3)},
+    **{name: CLEAN.encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    "utf-16-be with bom": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
+    "case": CLEAN.replace("Disallow", "DISALLOW").replace("User-agent", "uSER-aGENT").encode(),
+    "blanks": CLEAN.replace(": ", " \t:\t").replace("\n", "  \n\t").encode(),
+    "no-break": ("\xa0" + CLEAN.replace(": ", "\xa0:\xa0").replace("\n", "\xa0\n")).encode(),
+    "latin-1 no-break": CLEAN.encode().replace(b": ", b"\xa0:\xa0").replace(b"\n", b"\xa0\n\xa0"),
+    "latin-1 comment": b"# caf\xe9\n" + CLEAN.encode(),
+    "pre": (BROWSER + CLEAN.replace("&", "&amp;") + "</pre></body></html>").encode(),
+    "after a page": f"<html><body><h1>Shop</h1></body></html>\n{CLEAN}".encode(),
+    "pre with code": f"<pre><code># ask <me@a.example> &#{'1' * 5000};\n{CLEAN}</code></pre>",
+    "br": "<html><body>" + CLEAN.replace("\n", "<br>") + "</body></html>",
+    "bare pre": f"<pre>{CLEAN}</pre>".encode(),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_file_reads_like_the_clean_one(form):
+    assert reading(SAME[form]) == ([True, False, False, True], 2)
+    assert faults(SAME[form]) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "word"),
+    [
+        *(("User-agent", name, "misspelt") for name in ("useragent", "User agent", "user_agent")),
+        *(("Disallow: /a", f"{name}: /a", "misspelt") for name in ("Dissallow", "disalow")),
+        ("Crawl-delay", "crawl delay", "misspelt"),
+        ("Disallow: /a", "Disallow /a", "colon"),
+        ("User-agent: *", "user agent\t*", "colon"),
+        ("User-agent", "Robots file for our shop\nUser-agent", "unknown field"),
+        ("User-agent", "Allow all good robots\nUser-agent", "unknown field"),
+        ("User-agent", "<!-- cached -->\nUser-agent", "unknown field"),
+        ("User-agent", "Disallow: /z\nUser-agent", "above the first User-agent"),
+        ("Allow", "Disallow: /z\udce9\nAllow", "not UTF-8"),
+        ("User-agent: *", "User-agent: * Disallow: /z", "a line of its own"),
+        ("Allow", "Disallow: z/\nAllow", "does not start with"),
+        ("Allow", "Disallow: https://example.com/z\nAllow", "full URL"),
+        ("Allow", "\ufeffDisallow: /z\nAllow", "byte order mark"),
+        *(
+            ("Allow", f"{line}\nAllow", "expected")
+            for line in (
+                *(f"Crawl-delay: {value}" for value in ("-5", "nan", "inf", "ten", "1e3", "")),
+                *(f"Request-rate: {value}" for value in ("0/5", "1/0", "5", "1/5 late", "1/5y")),
+                *(f"Visit-time: {value}" for value in ("0400", "2500-2600", "0460-0500")),
+                *(f"Host: {value}" for value in ("a.example/path", "a b", "ftp://a", "a:99999")),
+                *("Clean-param:", "Clean-param: /path", "Clean-param: a b", "Case-sensitive: 2"),
+                *("Sitemap:", "Sitemap: http://[bad", "Sitemap: javascript:x"),
+            )
+        ),
+        ("Allow", "Content-Signal: search=maybe\nAllow", "only items"),
+    ],
+)
+def test_a_fault_gets_a_diagnostic_and_the_rest_stands(old, new, word):
+    body = CLEAN.replace(old, new, 1)
+    assert reading(body) == reading(CLEAN)
+    [(line, message)] = faults(body)
+    assert word in message
+    assert line == CLEAN[: CLEAN.index(old)].count("\n") + 1
+
+
+@pytest.mark.parametrize("char", "\v\f\x1c\x85\u2028")
+def test_lines_end_only_at_cr_and_lf(char):
+    assert RobotsTxt.parse(f"User-agent: *\n# a{char}Disallow: /\n").for_agent("x").allowed("/a")
+
+
+def test_bytes_that_are_not_utf8_stand_for_their_escapes():
+    found = RobotsTxt.parse(b"User-agent: *\nDisallow: /caf\xe9\nDisallow: /b\n").for_agent("x")
+    assert [found.allowed(p) for p in ("/caf%e9", "/b", "/caf", "/café")] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+
+
+def test_an_html_page_has_no_rules():
+    page = f"<!DOCTYPE html>\n<html><body><h1>How to</h1>\n<pre>\n{CLEAN}</pre></body></html>"
+    assert reading(page) == ([True] * 4, None)
+    assert "HTML" in faults(page)[0][1]
+
+
+def test_a_parameter_in_a_wrapped_file_is_no_entity():
+    found = RobotsTxt.parse("<pre>User-agent: *\nDisallow: /*&currency=</pre>").for_agent("x")
+    assert not found.allowed("/a?b&currency=2")
+
+
+def test_a_wrapped_file_keeps_its_line_numbers():
+    body = "<html>\n<body>\n<pre>" + CLEAN
+    assert RobotsTxt.parse(body).for_agent("x").explain("/a").line == 5
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_delay_belongs_to_the_lines_directly_above_it(mode):
+    text = "User-agent: A; Crawl-delay: 5; User-agent: B; Crawl-delay: 9; User-agent: C; Allow: /"
+    assert [rules(text, name, mode).crawl_delay for name in "ABC"] == [5, 9, None]
+    assert [found.line for found in parse(text).diagnostics] == [3, 5]
+
+
+def test_file_wide_lines_stand_anywhere():
+    body = (
+        "Sitemap: /b.xml\nHost: not valid\nHost: https://a.example\nUser-agent: A\n"
+        "Host: b.example\nUser-agent: B\nDisallow: /\n"
+        "Sitemap: https://c.example/a.xml\nSitemap: b.xml\n"
+    )
+    file = RobotsTxt.parse(body, url="https://example.com/robots.txt")
+    assert file.sitemaps == ["https://example.com/b.xml", "https://c.example/a.xml"]
+    assert file.host == "https://a.example"
+    assert not file.for_agent("A").allowed("/a")
+
+
+def test_diagnostics_are_capped_and_printable():
+    found = faults("\x1b[31m{0}\x07: x\n" * 5000)
+    assert len(found) == 101
+    assert all(message.isprintable() for _, message in found)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+def test_a_cut_file_keeps_its_whole_lines(encoding):
+    whole = "User-agent: *\rDisallow: /a\n"
+    body = (whole + "Disallow: /\u0a0a\u4e0a\u0100\u0a00xyz").encode(encoding)
+    assert whole_lines(body[:-1]) == whole.encode(encoding)
+
+
+WORDS = [line.encode() for line in (*CLEAN.split(), "\n", "\r", "Host:", "Sitemap:", "<pre>", "%")]
+
+
+@given(st.lists(st.sampled_from(WORDS) | st.binary(max_size=6)).map(b"".join), st.text())
+def test_nothing_raises(body, text):
+    for file in (RobotsTxt.parse(body, url="http://a/"), RobotsTxt.parse(text)):
+        for mode in MODES:
+            found = file.for_agent(text, mode)
+            assert found.allowed(text) == found.explain(text).allowed
