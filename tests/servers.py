@@ -50,14 +50,18 @@ class Hit:
 class Server:
     """A route is text, a Reply, a function of the Hit, or a list of those whose last repeats."""
 
-    def __init__(self, robots_txt=None, routes=None, host="127.0.0.1", tls=False, page=None):
+    def __init__(
+        self, robots_txt=None, routes=None, host="127.0.0.1", tls=False, page=None, port=0
+    ):
         if isinstance(robots_txt, str):
             robots_txt = Reply(robots(robots_txt), headers={"Content-Type": "text/plain"})
         self.routes = {"/robots.txt": robots_txt or Reply("no such file", 404), **(routes or {})}
         self.page = page or Reply()
         self.hits = []
         self.closed = threading.Event()
-        self._http = (_Http6 if ":" in host else _Http)(("::1" if ":" in host else "127.0.0.1", 0))
+        self._http = (_Http6 if ":" in host else _Http)(
+            ("::1" if ":" in host else "127.0.0.1", port)
+        )
         self._http.owner = self
         self._http.tls = _tls_context() if tls else None
         self.host, self.port = host, self._http.server_address[1]
@@ -161,6 +165,7 @@ class _Http(ThreadingHTTPServer):
         super().__init__(address, _Handler)
 
     def server_bind(self):  # the inherited one looks up the machine's name
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
         self.server_address = self.socket.getsockname()
 

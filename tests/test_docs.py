@@ -20,7 +20,10 @@ def test_the_reference_has_each_setting_with_its_default():
     documented = {name: (ast.literal_eval(default), site == "yes") for name, default, site in rows}
     assert documented.pop("REP_SITES") == ({}, False)
     assert documented == {
-        name: ([] if field.default == () else field.default, field.metadata["per_site"])
+        name: (
+            list(field.default) if type(field.default) is tuple else field.default,
+            field.metadata["per_site"],
+        )
         for name, field in FIELDS.items()
     }
 

@@ -1,4 +1,6 @@
 import gzip
+import socket
+import ssl
 import zlib
 
 import brotli
@@ -14,7 +16,7 @@ from scrapy_rep.policy.outcome import Answer, Outcome, lifetime, outcome, retry_
         ((200, 204, 206), Outcome.RULES),
         ((301, 304, 400, 404, 410), Outcome.ABSENT),
         ((401, 403), Outcome.UNAUTHORIZED),
-        ((407, 408, 429, 500, 503, 999), Outcome.RETRY),
+        ((202, 407, 408, 429, 500, 503, 999), Outcome.RETRY),
     ],
 )
 def test_statuses(statuses, expected):
@@ -23,7 +25,10 @@ def test_statuses(statuses, expected):
 
 def test_errors():
     assert {outcome(None, e) for e in (TimeoutError(), ConnectionResetError())} == {Outcome.RETRY}
-    assert {outcome(None, e) for e in (ConnectionRefusedError(), KeyError())} == {Outcome.FAILED}
+    passing, lasting = (socket.gaierror(code, "") for code in (socket.EAI_AGAIN, socket.EAI_NONAME))
+    assert {outcome(None, e) for e in (ConnectionRefusedError(), passing)} == {Outcome.BLIP}
+    bad_certificate = ConnectionRefusedError(OSError(ssl.SSLCertVerificationError()))
+    assert {outcome(None, e) for e in (lasting, bad_certificate, KeyError())} == {Outcome.FAILED}
 
 
 @pytest.mark.parametrize(
@@ -34,6 +39,9 @@ def test_errors():
         ("max-age=999999", 86400, 86400),
         ("max-age=5", 86400, 600),
         ("max-age=5", 30, 30),
+        ("private, No-Cache, max-age=9000", 86400, 600),
+        ("no-store", 86400, 600),
+        ('no-cache="Set-Cookie"', 86400, 86400),
         ("s-maxage=900, max-age=soon", 86400, 86400),
     ],
 )

@@ -1,13 +1,17 @@
 """Waits that work under every reactor, and under none, and that end when the spider closes."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
-from scrapy.utils.asyncio import CallLaterResult, call_later
+from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
+
+from .errors import Interrupted
 
 logger = logging.getLogger("scrapy_rep")
 
@@ -130,3 +134,29 @@ class Lifetime:
         self._timers.clear()
         for over in list(self._waits):
             over.fire()
+
+
+class Threads:
+    """Work that would block the event loop. Threads start when they are first needed."""
+
+    def __init__(self, lifetime: Lifetime, count: int = 1) -> None:
+        self._lifetime = lifetime
+        self.pool = ThreadPoolExecutor(count, thread_name_prefix="scrapy-rep")
+
+    async def run(self, work: Callable[[], _T]) -> _T:
+        done, to_loop = Event(), _caller_from_thread()
+        future = self.pool.submit(work)
+        future.add_done_callback(lambda _: self._lifetime.closing or to_loop(done.fire))
+        await self._lifetime.wait(done)
+        if not future.done():
+            raise Interrupted
+        return future.result()
+
+
+def _caller_from_thread() -> Callable[[Callable[[], None]], object]:
+    if is_asyncio_available():
+        return asyncio.get_event_loop().call_soon_threadsafe
+    from twisted.internet import reactor
+
+    call: Callable[[Callable[[], None]], object] = reactor.callFromThread
+    return call

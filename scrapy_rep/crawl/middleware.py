@@ -16,8 +16,8 @@ from .addon import BUILT_IN
 from .errors import Interrupted
 from .holds import Hold
 from .requeue import filter_again
-from .robots.fetch import ATTEMPT
 from .robots.sites import Site
+from .robots.transfer import ATTEMPT
 from .runtime import Runtime
 from .seam import enabled_downloader_middlewares
 from .targets import VIA_SPLASH, Target, page_url

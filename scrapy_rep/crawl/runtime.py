@@ -21,9 +21,10 @@ from .lifetime import Lifetime
 from .pacer import Pacer
 from .parser import RepRobotParser
 from .rewriting import Rewriter
-from .robots.fetch import ATTEMPT, Fetcher
+from .robots.fetch import Fetcher
 from .robots.shared import SharedFetcher
 from .robots.sites import Site, Sites
+from .robots.transfer import ATTEMPT, Transfers
 from .seam import ROBOTS_PARSED, Download, Internals, Result
 from .targets import Target, Targets
 
@@ -42,6 +43,7 @@ class Runtime:
         self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
         self._fleet = fleet = Fleet(base.redis_url, crawler, lifetime) if base.redis_url else None
         self.fetcher = Fetcher(crawler, targets, lifetime)
+        self._transfers = Transfers(crawler, lifetime)
         self.sites = Sites(
             SharedFetcher(self.fetcher, fleet, lifetime) if fleet else self.fetcher,
             targets,
@@ -104,7 +106,7 @@ class Runtime:
             return await download(request)
         is_page = ATTEMPT not in request.meta
         if not is_page:
-            download = partial(self.fetcher.transfer, download=download)
+            download = partial(self._transfers.send, download=download)
         elif judged := JUDGED.get(request):
             self.report.check_sent_agent(request, judged)
         if target.host in self.pacer.hosts and not target.policy.dry_run:

@@ -15,6 +15,8 @@ from ..protocol.host import ascii_name, join_origin
 VIA_SPLASH = "_rep_via_splash"
 
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.I).match
+_BLANKS = "".join(map(chr, range(0x21)))
+_BREAKS = re.compile("[\t\r\n]")
 _USER_INFO = re.compile(r"^([\w+.-]+://)[^/?#]*@")
 
 
@@ -35,11 +37,15 @@ def host_of(url: str) -> str:
     return ascii_name(name) or name
 
 
+def _is_for_splash(request: Request) -> bool:
+    """scrapy-splash turns a request into one to its own server."""
+    return VIA_SPLASH in request.meta and bool(request.meta.get("_splash_processed"))
+
+
 def page_url(request: Request) -> str:
-    """The page that will be fetched. scrapy-splash turns a request into one to its own server."""
-    if VIA_SPLASH in request.meta and request.meta.get("_splash_processed"):
-        return str(request.meta["splash"]["args"]["url"])
-    return request.url
+    """The page that will be fetched, without what URL parsers drop from a ``verbatim_url``."""
+    url = str(request.meta["splash"]["args"]["url"]) if _is_for_splash(request) else request.url
+    return url.strip(_BLANKS) if url.isprintable() else _BREAKS.sub("", url.strip(_BLANKS))
 
 
 class Targets:
@@ -55,10 +61,9 @@ class Targets:
         return self._resolve(authority[0], bypass) if authority else None
 
     def of(self, request: Request) -> Target | None:
-        url = page_url(request)
         # On its own request scrapy-splash sets dont_obey_robotstxt, which is not the user's word.
-        bypass = url is request.url and bool(request.meta.get("dont_obey_robotstxt"))
-        return self.of_url(url, bypass)
+        bypass = bool(request.meta.get("dont_obey_robotstxt")) and not _is_for_splash(request)
+        return self.of_url(page_url(request), bypass)
 
     def _resolve_authority(self, authority: str, bypass: bool) -> Target:
         try:

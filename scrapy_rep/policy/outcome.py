@@ -2,19 +2,21 @@
 
 import re
 import socket
-import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timezone
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 
-from OpenSSL import SSL
-from twisted.internet import error as twisted_error
-
 from ..protocol.text import printable
 
 MIN_MAX_AGE = 600.0
+MAX_BLIP_WAIT = 10.0
+NO_SUCH_HOST = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))
+
+_OPENSSL_ERROR = ("OpenSSL.SSL", "Error")
+# With a value, as in no-cache="Set-Cookie", it speaks of that header alone (RFC 9111, 5.2.2.4).
+_NOT_TO_KEEP = re.compile(r"(?<![\w-])no-(?:cache|store)(?![\w-]|\s*=)", re.I).search
 
 
 class Outcome(Enum):
@@ -23,6 +25,8 @@ class Outcome(Enum):
     UNAUTHORIZED = auto()
     RETRY = auto()
     """Come back later: requests wait."""
+    BLIP = auto()
+    """No connection: requests wait, but for ``MAX_BLIP_WAIT`` at most."""
     FAILED = auto()
     """Waiting will not help."""
 
@@ -41,20 +45,23 @@ class Answer:
     server: str = ""
     cache_control: str = ""
     retry_after: float | None = None
+    challenged: bool = False
+    """A firewall answered with a challenge, whatever its status."""
     replayed: bool = False
     """It came from the HTTP cache, so the server saw nothing."""
     age: float = 0.0
-    """Seconds since another process fetched it."""
+    """Seconds since it was fetched, by another process or into the HTTP cache."""
     error: BaseException | None = None
 
     @property
     def outcome(self) -> Outcome:
-        return outcome(self.status, self.error)
+        return Outcome.UNAUTHORIZED if self.challenged else outcome(self.status, self.error)
 
     @property
     def story(self) -> str:
         if self.error is None:
-            return f"robots.txt answered {self.status}"
+            challenge = " with a firewall's challenge" if self.challenged else ""
+            return f"robots.txt answered {self.status}{challenge}"
         detail = printable(str(self.error))
         return f"robots.txt could not be fetched: {type(self.error).__name__}: {detail}"
 
@@ -62,8 +69,8 @@ class Answer:
 def outcome(status: int | None, error: BaseException | None = None) -> Outcome:
     """RFC 9309, 2.3.1, with 401 and 403 set apart as the 1996 draft has them."""
     if status is None:
-        return Outcome.RETRY if error and _may_pass(error) else Outcome.FAILED
-    if 200 <= status < 300:
+        return _outcome_of_error(error) if error else Outcome.FAILED
+    if 200 <= status < 300 and status != 202:  # "accepted" is not the file yet
         return Outcome.RULES
     if status in (401, 403):
         return Outcome.UNAUTHORIZED
@@ -72,51 +79,56 @@ def outcome(status: int | None, error: BaseException | None = None) -> Outcome:
     return Outcome.RETRY
 
 
-# Scrapy's names for these differ by version and handler, so they are matched as text.
-_LASTING_NAMES = {"CannotResolveHostError", "DownloadConnectionRefusedError", "IgnoreRequest"}
-_PASSING_NAMES = {
-    "DownloadCancelledError",
-    "DownloadFailedError",
-    "DownloadTimeoutError",
-    "ResponseDataLossError",
-    "ResponseFailed",
-    "TunnelError",
-}
-_LASTING = (
-    ConnectionRefusedError,
-    socket.gaierror,
-    ssl.SSLCertVerificationError,
-    twisted_error.ConnectionRefusedError,
-    twisted_error.DNSLookupError,
-    twisted_error.NoRouteError,
+def is_challenge(header: Callable[[str], str]) -> bool:
+    """Whether a response is a challenge of AWS WAF or of Cloudflare."""
+    return bool(header("x-amzn-waf-action")) or "challenge" in header("cf-mitigated").lower()
+
+
+# The first row that names a class in an error's chain of causes decides. They are matched as text
+# because they differ by Scrapy's version and download handler.
+_NO_ADDRESS = "CannotResolveHostError DNSLookupError gaierror"
+_ERRORS = (
+    ("IgnoreRequest SSLCertVerificationError VerificationError " + _NO_ADDRESS, Outcome.FAILED),
+    ("ConnectionResetError", Outcome.RETRY),
+    ("ConnectionRefusedError DownloadConnectionRefusedError NoRouteError", Outcome.BLIP),
+    ("ProxyError TunnelError", Outcome.BLIP),
+    ("DownloadCancelledError DownloadFailedError DownloadTimeoutError", Outcome.RETRY),
+    ("ConnectError ConnectionClosed OSError ResponseDataLossError ResponseFailed", Outcome.RETRY),
 )
-_PASSING = (OSError, twisted_error.ConnectError, twisted_error.ConnectionClosed)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _outcome_of_error(error: BaseException) -> Outcome:
     chain = list(_causes(error))
-    names = {cls.__name__ for link in chain for cls in type(link).__mro__}
+    if any(isinstance(link, socket.gaierror) and link.errno not in NO_SUCH_HOST for link in chain):
+        return Outcome.BLIP
     # OpenSSL's subclasses are a connection that broke; the base class is a refused handshake.
-    if any(isinstance(link, _LASTING) or type(link) is SSL.Error for link in chain):
-        return False
-    if any(isinstance(link, ConnectionResetError) for link in chain):
-        return True
-    if names & _LASTING_NAMES or "VerificationError" in names:
-        return False
-    return bool(names & _PASSING_NAMES) or any(isinstance(link, _PASSING) for link in chain)
+    if any((type(link).__module__, type(link).__name__) == _OPENSSL_ERROR for link in chain):
+        return Outcome.FAILED
+    names = _class_names(chain)
+    return next((found for row, found in _ERRORS if names & set(row.split())), Outcome.FAILED)
+
+
+def has_no_address(error: BaseException) -> bool:
+    return bool(_class_names(_causes(error)) & set(_NO_ADDRESS.split()))
+
+
+def _class_names(chain: Iterable[BaseException]) -> set[str]:
+    return {cls.__name__ for link in chain for cls in type(link).__mro__}
 
 
 def _causes(error: BaseException, depth: int = 8) -> Iterator[BaseException]:
     yield error
     inner = [getattr(failure, "value", None) for failure in getattr(error, "reasons", ())]
-    for cause in (error.__cause__, *inner):
+    # httpcore keeps the cause only as an argument.
+    for cause in (error.__cause__ or next(iter(error.args), None), *inner):
         if depth and isinstance(cause, BaseException):
             yield from _causes(cause, depth - 1)
 
 
 def lifetime(answer: Answer, ttl: float) -> float:
     """Seconds for which an answer holds."""
-    if answer.outcome is Outcome.UNAUTHORIZED:  # often a firewall's passing mood
+    # A 401 or 403 is often a firewall's passing mood.
+    if answer.outcome is Outcome.UNAUTHORIZED or _NOT_TO_KEEP(answer.cache_control):
         return min(ttl, MIN_MAX_AGE)
     max_age = re.search(r'(?<![\w-])max-age\s*=\s*"?([0-9]{1,12})', answer.cache_control, re.I)
     return min(ttl, max(float(max_age[1]), MIN_MAX_AGE)) if max_age else ttl
@@ -127,8 +139,13 @@ def retry_after(header: bytes | None, now: float) -> float | None:
     text = (header or b"").decode("latin-1").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return min(float(text), 1e12)
+    date = http_date(text)
+    return None if date is None else max(0.0, date - now)
+
+
+def http_date(text: str) -> float | None:
     try:
         date = parsedate_to_datetime(text)
-        return max(0.0, date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp() - now)
+        return date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
     except (ValueError, OverflowError, IndexError):
         return None

@@ -89,7 +89,7 @@ def _from_json(value: object, expected: str) -> object:
 
 
 def _names(value: object) -> tuple[str, ...]:
-    expected = "a list of parameter names"
+    expected = "a list of parameter names or keys"
     if isinstance(value, str) and not value.startswith("["):
         return tuple(name.strip() for name in value.split(",") if name.strip())
     names = _from_json(value, expected)
@@ -113,6 +113,8 @@ def _setting(name: str, default: object, read: _Reader, *, per_site: bool = True
 
 
 _SECONDS = _number(float, "seconds", zero=True)
+# Three sites in ten that use Clean-param list one of these, which would collapse a listing.
+_SELECTORS = ("page", "p", "pg", "paged", "offset", "start", "id", "PAGEN_1", "PAGEN_2")
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +126,7 @@ class Policy:
     mode: str = _setting("REP_MODE", FIRST_MATCH, _one_of(*MODES))
     noindex: str = _setting("REP_NOINDEX", "refuse", _one_of("refuse", "flag", "ignore"))
     clean_param: bool = _setting("REP_CLEAN_PARAM", True, _boolean)
-    clean_param_keep: tuple[str, ...] = _setting("REP_CLEAN_PARAM_KEEP", (), _names)
+    clean_param_keep: tuple[str, ...] = _setting("REP_CLEAN_PARAM_KEEP", _SELECTORS, _names)
     crawl_delay: bool = _setting("REP_CRAWL_DELAY", True, _boolean)
     max_delay: float = _setting("REP_MAX_DELAY", 300.0, _SECONDS)
     on_excess_delay: str = _setting("REP_ON_EXCESS_DELAY", "refuse", _one_of("refuse", "clamp"))
@@ -136,6 +138,7 @@ class Policy:
     fetch_timeout: float = _setting(
         "REP_FETCH_TIMEOUT", 30.0, _number(float, "seconds", zero=False)
     )
+    fetch_meta: tuple[str, ...] = _setting("REP_FETCH_META", ("impersonate", "bindaddress"), _names)
     max_size: int = _setting("REP_MAX_SIZE", 2 * 1024 * 1024, _number(int, "bytes", zero=False))
     cache_ttl: float = _setting("REP_CACHE_TTL", 86400.0, _SECONDS)
     page_directives: str = _setting(

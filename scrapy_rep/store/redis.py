@@ -1,6 +1,5 @@
 """The connection to Redis. Its calls run in a thread of their own, off the event loop."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +8,8 @@ from urllib.parse import unquote, urlsplit
 from uuid import uuid4
 
 from scrapy.crawler import Crawler
-from scrapy.utils.asyncio import is_asyncio_available
 
-from ..crawl.lifetime import Event, Lifetime
+from ..crawl.lifetime import Event, Lifetime, _caller_from_thread
 from ..crawl.seam import stats_of
 
 logger = logging.getLogger("scrapy_rep")
@@ -152,12 +150,3 @@ class Fleet:
         for secret in filter(None, self._secrets):
             text = text.replace(secret, "***")
         return text
-
-
-def _caller_from_thread() -> Callable[[Callable[[], None]], object]:
-    if is_asyncio_available():
-        return asyncio.get_event_loop().call_soon_threadsafe
-    from twisted.internet import reactor
-
-    call: Callable[[Callable[[], None]], object] = reactor.callFromThread
-    return call

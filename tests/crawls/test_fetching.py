@@ -91,7 +91,7 @@ def test_endless_redirects_end(serve):
 
 
 FAULTS = {
-    **{str(status): Reply("busy", status) for status in (407, 408, 429, 500, 503)},
+    **{str(status): Reply("busy", status) for status in (202, 407, 408, 429, 500, 503)},
     "reset": Reply(reset=True),
     "time-out": Reply(FILE, delay=600),
     "cut short": Reply("User-agent: *\n", headers={"Content-Length": "999"}),
@@ -144,11 +144,14 @@ PATIENT = {"REP_UNREACHABLE_WAIT": 3600}
 
 
 @pytest.mark.parametrize(
-    ("origin", "cause"),
-    [("http://nowhere.invalid", ("DNS", "Resolve")), ("http://127.0.0.1:{}", ("Refused",))],
+    ("origin", "settings", "cause"),
+    [
+        ("http://nowhere.invalid", PATIENT, ("DNS", "Resolve")),
+        ("http://127.0.0.1:{}", QUICK, ("Refused",)),
+    ],
 )
-def test_a_dead_host_is_refused_at_once_with_the_cause(origin, cause):
-    result = crawl([origin.format(free_port()) + "/a"], PATIENT)
+def test_a_dead_host_is_refused_with_the_cause(origin, settings, cause):
+    result = crawl([origin.format(free_port()) + "/a"], settings)
     [error] = result.errors
     assert error.reason == "unreachable"
     assert any(word in error.cause for word in cause)

@@ -234,3 +234,11 @@ def test_a_mirror_that_redirects_back_loses_nothing_when_both_are_asked_for(serv
     site = serve(Reply(f"Host: {mirror.origin}", delay=0.5 * (late == "site")), host="a.test")
     mirror.page = redirect(site.url("/a"))
     assert crawl([site.url("/a"), mirror.url("/a")], PREFER).urls == [site.url("/a")]
+
+
+@pytest.mark.parametrize(("settings", "count"), [({}, 50), ({"REP_CLEAN_PARAM_KEEP": []}, 1)])
+def test_a_listing_is_not_collapsed_unless_asked(serve, settings, count):
+    site = serve("Clean-param: page&utm_source")
+    result = crawl([site.url(f"/list?page={n}&utm_source=x") for n in range(50)], settings)
+    assert len(set(site.pages)) == len(result.pages) == count
+    assert not any("utm_source" in page for page in site.pages)

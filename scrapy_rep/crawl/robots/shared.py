@@ -10,7 +10,8 @@ from ..errors import Interrupted
 from ..lifetime import Lifetime
 from ..targets import Target
 from .decompress import read_body
-from .fetch import Fetcher, Route
+from .fetch import Fetcher
+from .route import Route
 
 _POLL = 0.1
 _STORED = {
@@ -87,7 +88,7 @@ class SharedFetcher:
         finally:
             self._leases.discard(keys[1])
         life = lifetime(answer, target.policy.cache_ttl)
-        shared = answer.outcome not in (Outcome.RETRY, Outcome.FAILED) and not answer.replayed
+        shared = answer.outcome in (Outcome.RULES, Outcome.ABSENT) and not answer.replayed
         value = _encode(answer, life) if shared else b""
         self._fleet.send(_PUBLISH, keys, [self._fleet.worker, value, max(int(life * 1000), 1)])
         return answer

@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from scrapy import Request
 from scrapy.robotstxt import RobotParser
 
-from ...policy.outcome import Answer, Outcome, lifetime
+from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, lifetime
 from ...policy.snapshot import Access, Snapshot
 from ..lifetime import Event, Lifetime
 from ..targets import Target, Targets
-from .fetch import Route
+from .route import Route
 
 FIRST_BACKOFF = 0.5
 MAX_BACKOFF = 10.0
@@ -121,7 +121,7 @@ class Sites:
 
     async def _load(self, site: Site, target: Target, request: Request) -> None:
         try:
-            route = Route.of(request, self._targets.user_agent(request))
+            route = Route.of(request, self._targets.user_agent(request), target.policy.fetch_meta)
             answer = await self._fetch_patiently(site, target, route)
             if not self._lifetime.closing:
                 _store(site, target, answer)
@@ -142,10 +142,11 @@ class Sites:
                     answer = await self._source.fetch(target, route)
             return answer
         # Only the first load is worth a long wait: after it there is an answer to give.
-        deadline = monotonic() + (0 if site.snapshot else target.policy.unreachable_wait)
-        backoff = FIRST_BACKOFF
-        while answer.outcome is Outcome.RETRY and not self._lifetime.closing:
-            left, asked = deadline - monotonic(), answer.retry_after or 0
+        started, backoff = monotonic(), FIRST_BACKOFF
+        patience = 0 if site.snapshot else target.policy.unreachable_wait
+        limits = {Outcome.RETRY: patience, Outcome.BLIP: min(patience, MAX_BLIP_WAIT)}
+        while answer.outcome in limits and not self._lifetime.closing:
+            left, asked = started + limits[answer.outcome] - monotonic(), answer.retry_after or 0
             if left <= asked:
                 break
             await self._lifetime.wait(timeout=min(max(backoff, asked), left))

@@ -1,0 +1,48 @@
+"""What a request for robots.txt takes over from the page requests that wait for it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from scrapy import Request
+
+MAX_ROUTES = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    headers: dict[str, bytes | None] = field(default_factory=dict)
+    meta: dict[str, Any] = field(default_factory=dict)
+    via_splash: bool = False
+
+    @classmethod
+    def of(cls, page: Request, user_agent: str, meta_keys: tuple[str, ...]) -> "Route":
+        headers: dict[str, bytes | None] = {}
+        if user_agent:
+            headers["User-Agent"] = user_agent.encode("latin-1", "replace")
+        # A proxy from the environment is chosen again for each URL.
+        if "proxy" in page.meta and "_scheme_proxy" not in page.meta:
+            meta_keys += ("proxy", "_auth_proxy")
+            if "Proxy-Authorization" in page.headers:
+                headers["Proxy-Authorization"] = page.headers["Proxy-Authorization"]
+        meta = {key: page.meta[key] for key in meta_keys if key in page.meta}
+        return cls(headers, meta, "splash" in page.meta)
+
+    @property
+    def proxy(self) -> tuple[object, object]:
+        return self.meta.get("proxy"), self.headers.get("Proxy-Authorization")
+
+
+class Routes:
+    """One route for each proxy, taken in turn, so that one dead proxy loses no site."""
+
+    def __init__(self) -> None:
+        self._tries: dict[object, tuple[int, Route]] = {}
+
+    def offer(self, route: Route) -> None:
+        if len(self._tries) < MAX_ROUTES:
+            self._tries.setdefault(route.proxy, (0, route))
+
+    def next(self) -> Route:
+        tries, route = min(self._tries.values(), key=lambda entry: entry[0])
+        self._tries[route.proxy] = tries + 1, route
+        return route

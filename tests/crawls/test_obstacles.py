@@ -1,0 +1,143 @@
+"""The web as it is: cookie walls, firewalls, blips and odd URLs."""
+
+import socket
+import time
+
+import pytest
+import scrapy
+
+from ..crawling import Crawl, Probe, crawl
+from ..servers import Reply, redirect, robots, wait_until
+from .test_fetching import FILE, PATIENT, assert_obeyed, both
+from .test_projects import cached
+from .test_shutdown import Filling
+
+
+def wall(location, cookie="ok=1"):
+    def answer(hit):
+        if "ok=1" in hit.headers.get("Cookie", ""):
+            return FILE
+        return Reply("", 302, {"Location": location, "Set-Cookie": cookie})
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"COOKIES_ENABLED": False, "DEFAULT_REQUEST_HEADERS": {"Cookie": "my=1"}}]
+)
+def test_a_cookie_wall_gives_the_rules_and_its_cookie_stays_out_of_the_spiders_jar(serve, settings):
+    site = serve(wall("/robots.txt"))
+    assert_obeyed(site, crawl(both(site), settings))
+    assert site.robots_fetches == 2
+    assert site.hits[-1].headers["Cookie"] == ("my=1" if settings else None)
+
+
+def test_a_cookie_goes_only_where_a_browser_would_send_it(serve):
+    gate = serve(host="gate.test")
+    site = serve(wall(gate.url("/in")), host="a.test")
+    gate.page = Reply("", 302, {"Location": site.url("/robots.txt"), "Set-Cookie": "gate=1"})
+    assert_obeyed(site, crawl(both(site)))
+    assert [hit.headers["Cookie"] for hit in gate.hits + site.hits] == [None, None, "ok=1", None]
+
+
+def test_a_cookie_wall_under_the_http_cache(serve, tmp_path):
+    site = serve(wall("/robots.txt"))
+    for _ in range(2):
+        assert_obeyed(site, crawl(both(site), cached(tmp_path)))
+    assert site.robots_fetches == 2
+
+
+def test_a_loop_that_sets_no_new_cookie_counts_as_404(serve):
+    site = serve(wall("/robots.txt", "never=enough"))
+    assert len(crawl(both(site)).pages) == 2
+    assert site.robots_fetches == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (202, {"x-amzn-waf-action": "challenge"}),
+        (405, {"X-Amzn-Waf-Action": "captcha"}),
+        (200, {"cf-mitigated": "challenge"}),
+        (503, {"CF-Mitigated": "Challenge"}),
+        (302, {"cf-mitigated": "challenge", "Location": "/pass"}),
+    ],
+)
+def test_a_firewalls_challenge_counts_as_403(serve, status, headers):
+    site = serve(Reply("", status, headers))
+    result = crawl(both(site), PATIENT)
+    assert (site.paths, result.reasons) == (["/robots.txt"], ["unauthorized"] * 2)
+    assert result.logged(f"answered {status} with a firewall's challenge", "WARNING")
+
+
+class Resuming(Probe):
+    async def start(self):
+        self.crawler.signals.connect(self.left, scrapy.signals.request_left_downloader)
+        return
+        yield
+
+    def left(self):
+        self.flag.touch()
+
+
+def test_a_job_that_resumes_while_the_site_refuses_connections_loses_nothing(serve, tmp_path):
+    gone = serve()
+    gone.close()
+    settings = {"JOBDIR": str(tmp_path / "job")}
+    crawl(gone.urls(60), {**settings, "CLOSESPIDER_TIMEOUT": 0.3}, Filling)
+    resumed = Crawl([], settings, Resuming, flag=tmp_path / "refused")
+    wait_until((tmp_path / "refused").exists)
+    site = serve("Disallow: /no", port=gone.port)
+    assert resumed.result().urls == sorted(site.urls(60))
+
+
+class BadMoment(Probe):
+    """The resolver fails for a second."""
+
+    async def start(self):
+        until = time.monotonic() + 1
+
+        def unsteady(resolve):
+            def look_up(*args, **kwargs):
+                if time.monotonic() < until:
+                    raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+                return resolve(*args, **kwargs)
+
+            return look_up
+
+        socket.getaddrinfo = unsteady(socket.getaddrinfo)
+        socket.gethostbyname = unsteady(socket.gethostbyname)
+        async for request in super().start():
+            yield request
+
+
+def test_a_passing_failure_of_dns_is_waited_out(serve):
+    site = serve("Disallow: /no", host="a.test")
+    result = crawl(both(site), spider=BadMoment)
+    assert_obeyed(site, result)
+    assert result.stats["robotstxt/request_count"] > 1
+
+
+@pytest.mark.skipif(not hasattr(scrapy.Request, "_url_is_verbatim"), reason="no verbatim_url yet")
+@pytest.mark.parametrize("form", [" {}/no", "\t{}/no\n", "{}/no ", "\x01{}/n\to"])
+def test_a_verbatim_url_is_judged_as_it_will_be_sent(serve, form):
+    site = serve("Disallow: /no$")
+    result = crawl([{"url": form.format(site.origin), "meta": {"verbatim_url": True}}])
+    assert (site.paths, result.reasons) == (["/robots.txt"], ["disallow"])
+
+
+class MetaHeaders:
+    def process_request(self, request):
+        request.headers["X-Meta"] = " ".join(
+            k for k in ("impersonate", "mine") if k in request.meta
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "taken"), [({}, "impersonate"), ({"REP_FETCH_META": "mine"}, "mine")]
+)
+def test_the_fetch_takes_the_meta_keys_that_it_is_told_to(serve, settings, taken):
+    site = serve(redirect("/file"), {"/file": robots("Disallow:")})
+    request = {"url": site.url(), "meta": {"impersonate": "chrome", "mine": 1}}
+    crawl([request], {**settings, "DOWNLOADER_MIDDLEWARES": {MetaHeaders: 600}})
+    assert [hit.headers["X-Meta"] for hit in site.hits] == [taken, taken, "impersonate mine"]
