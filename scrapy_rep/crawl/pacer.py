@@ -7,8 +7,8 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..store.redis import Fleet
 from .errors import Interrupted
+from .fleet import Fleet
 from .host import Host
 from .lifetime import Event, Lifetime
 from .seam import Download, Internals

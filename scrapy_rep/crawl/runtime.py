@@ -13,9 +13,9 @@ from ..policy.outcome import Answer, retry_after
 from ..policy.settings import Policies
 from ..reporting.audit.writer import AuditTrail
 from ..reporting.log import Report
-from ..store.redis import Fleet
 from .dry_run import ProjectRobots
 from .errors import Interrupted
+from .fleet import Fleet
 from .holds import Holds
 from .lifetime import Lifetime
 from .pacer import Pacer

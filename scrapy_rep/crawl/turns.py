@@ -6,7 +6,7 @@ from enum import Enum, auto
 from time import monotonic
 
 from ..politeness.gaps import PATIENCE
-from ..store.redis import BEAT, LEASE, Fleet, Unavailable
+from .fleet import BEAT, LEASE, Fleet, Unavailable
 from .host import Host
 from .lifetime import Event, Lifetime
 

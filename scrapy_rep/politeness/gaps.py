@@ -43,12 +43,24 @@ class Gaps:
         if self.answered_at is not None and at > self.answered_at:
             self.sent_at = self.answered_at = at
 
+    def is_settled(self, delay: float, now: float) -> bool:
+        """Whether no reply can still move :meth:`next_at`."""
+        if self.answered_at is not None or now >= self.sent_at + PATIENCE:
+            return True
+        return self._credit(delay) >= delay
+
     def next_at(self, delay: float) -> float:
         if not delay:
             return -inf
-        margin = max(delay * _MARGIN, _MIN_MARGIN)
-        credit = max(self._fastest - margin, 0) if self._replies >= _TRUSTED_AFTER else 0
+        credit = self._credit(delay)
         if self.answered_at is None and credit >= delay:  # even its fastest reply takes longer
-            return self.sent_at + margin + delay
+            return self.sent_at + _margin(delay) + delay
         answered_at = inf if self.answered_at is None else self.answered_at
         return min(max(answered_at - credit, self.sent_at), self.sent_at + PATIENCE) + delay
+
+    def _credit(self, delay: float) -> float:
+        return max(self._fastest - _margin(delay), 0) if self._replies >= _TRUSTED_AFTER else 0
+
+
+def _margin(delay: float) -> float:
+    return max(delay * _MARGIN, _MIN_MARGIN)

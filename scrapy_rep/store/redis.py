@@ -1,37 +1,77 @@
-"""The connection to Redis. Its calls run in a thread of their own, off the event loop."""
+"""The store of a fleet. Workers of every release share its keys and values."""
 
-import logging
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
+from math import ceil
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from uuid import uuid4
 
-from scrapy.crawler import Crawler
+from .interface import IN_USE, Get, Operation, Put, Snooze, Snoozes, Take, Unavailable
 
-from ..crawl.lifetime import Event, Lifetime, _caller_from_thread
-from ..crawl.seam import stats_of
-
-logger = logging.getLogger("scrapy_rep")
-
-PREFIX = "scrapy-rep:v1"
-BEAT = 0.5
-LEASE = 3.0
+PREFIX = "scrapy-rep:v1:"
 TIMEOUT = 2.0
+PROBE = Put("probe", 1.0, b"1")
+"""A write, so that a server that answers but is read-only or full does not count as there."""
 
-_Args = Sequence[str | bytes | int]
-# A write, so that a server that answers but is read-only or full does not count as back.
-_PROBE = "return redis.call('SET', KEYS[1], '1', 'PX', 1000)"
+# A lease's value is its worker's name, or "wait" for the time after its release. A value of any
+# other shape or type counts as missing. The last key is the sorted set of snoozes, and each
+# operation has a key and three arguments: its name, milliseconds, and a host or a document.
+_SCRIPT = """
+local time, worker, snoozes = redis.call('TIME'), ARGV[#ARGV], KEYS[#KEYS]
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function last_snooze()
+    return redis.call('TYPE', snoozes).ok == 'zset' and now + redis.call('PTTL', snoozes)
+end
+local function keep(key, value, ms)
+    local old = redis.pcall('GET', key)
+    if old and old ~= worker then return end
+    if ms > 0 then redis.call('SET', key, value, 'PX', ms) else redis.call('DEL', key) end
+end
+local run = {}
+function run.Take(key, ms, host)
+    local ends = tonumber(redis.pcall('ZSCORE', snoozes, host))
+    if ends and ends > now and ends <= last_snooze() then return math.ceil(ends - now) end
+    local value, left = redis.pcall('GET', key), redis.call('PTTL', key)
+    if type(value) == 'string' and left >= 0 and value ~= worker then
+        if value == 'wait' then return left + 1 end
+        if #value == 32 and value:match('^%x+$') then return -1 end
+    end
+    redis.call('SET', key, worker, 'PX', ms)
+end
+function run.Renew(key, ms) keep(key, worker, ms) end
+function run.Release(key, ms) keep(key, 'wait', ms) end
+function run.Get(key)
+    local value, left = redis.pcall('GET', key), redis.call('PTTL', key)
+    if type(value) == 'string' and left > 0 then return {value, left} end
+end
+function run.Put(key, ms, document) redis.call('SET', key, document, 'PX', math.max(ms, 1)) end
+function run.Snooze(_, ms, host)
+    if not last_snooze() then redis.call('DEL', snoozes) end
+    redis.call('ZREMRANGEBYSCORE', snoozes, '-inf', now)
+    local old = tonumber(redis.call('ZSCORE', snoozes, host)) or 0
+    redis.call('ZADD', snoozes, math.max(old, now + ms), host)
+    if redis.call('PTTL', snoozes) < ms + 1000 then redis.call('PEXPIRE', snoozes, ms + 1000) end
+end
+function run.Snoozes(_, _, most)
+    local last = last_snooze()
+    if not last then return {} end
+    local found = redis.call('ZRANGEBYSCORE', snoozes, now, last, 'WITHSCORES', 'LIMIT', 0, most)
+    for i = 2, #found, 2 do found[i] = math.ceil(found[i] - now) end
+    return found
+end
+local replies = {}
+for i = 1, #KEYS - 1 do
+    replies[i] = run[ARGV[3 * i - 2]](KEYS[i], tonumber(ARGV[3 * i - 1]), ARGV[3 * i]) or 0
+end
+return replies
+"""
+_SNOOZES = PREFIX + "pauses"
 
 
-class Unavailable(Exception):
-    """Redis cannot be used just now."""
+class RedisStore:
+    blocks = True
 
-
-class Fleet:
-    """Runs scripts on Redis, and knows whether it is there."""
-
-    def __init__(self, url: str, crawler: Crawler, lifetime: Lifetime) -> None:
+    def __init__(self, url: str) -> None:
+        """Raises unless the server can be used."""
         try:
             import redis
             from redis.backoff import NoBackoff
@@ -39,17 +79,11 @@ class Fleet:
         except ImportError:
             message = 'REP_REDIS_URL needs redis-py: install scrapy-rep with the extra "[redis]"'
             raise ImportError(message) from None
-        self.worker = uuid4().hex
-        self.up = True
-        self._crawler = crawler
-        self._lifetime = lifetime
-        self._beats: list[Callable[[], None]] = []
-        self._probing = self._closed = False
-        self._secrets: list[str] = []
         try:
             parts = urlsplit(url)
             self._secrets = [parts.password or "", unquote(parts.password or "")]
-            self._address = f"{parts.hostname}:{parts.port or 6379}" if parts.netloc else parts.path
+            address = f"{parts.hostname}:{parts.port or 6379}" if parts.hostname else parts.path
+            self.name = f"Redis at {address}"
             self._client = redis.Redis.from_url(
                 url,
                 socket_timeout=TIMEOUT,
@@ -57,96 +91,55 @@ class Fleet:
                 # Once, for a connection that the server closed while it was idle.
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
             )
-            self._client.eval(_PROBE, 1, self.key("probe"))
+            self.apply("", [PROBE])
         except (ValueError, TypeError):  # their messages quote parts of the URL
             raise ValueError(
                 "REP_REDIS_URL is not a valid Redis URL; percent-encode any / ? # or @ in its"
                 " password"
             ) from None
-        except redis.RedisError as error:
-            raise ConnectionError(
-                f"REP_REDIS_URL: cannot use Redis at {self._address}: {self._describe(error)}"
-            ) from None
-        # One thread keeps this worker's commands in order.
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="scrapy-rep-redis")
+        except Unavailable as error:
+            raise ConnectionError(f"REP_REDIS_URL: cannot use {self.name}: {error}") from None
 
-    @staticmethod
-    def key(*parts: str) -> str:
-        return ":".join((PREFIX, *parts))
-
-    def on_beat(self, action: Callable[[], None]) -> None:
-        """Call *action* every ``BEAT`` seconds while Redis is there."""
-        self._beats.append(action)
-
-    def start(self) -> None:
-        self._lifetime.every(BEAT, self._beat)
-        self._beat()
+    def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
+        keys = []
+        arguments: list[Any] = []
+        for operation in operations:
+            key, seconds, text = _parts(operation)
+            keys.append(key)
+            arguments += [type(operation).__name__, ceil(seconds * 1000), text]
+        try:
+            replies = self._client.eval(_SCRIPT, len(keys) + 1, *keys, _SNOOZES, *arguments, worker)
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+            for secret in filter(None, self._secrets):
+                message = message.replace(secret, "***")
+            raise Unavailable(message) from None
+        return list(map(_read, operations, replies))
 
     def close(self) -> None:
-        self._closed = True
-        self._thread.submit(self._client.close)
-        self._thread.shutdown(wait=False)
+        self._client.close()
 
-    async def run(self, script: str, keys: Sequence[str], args: _Args = ()) -> Any:
-        """Return the script's reply, or raise :class:`Unavailable`."""
-        if not self.up or self._closed:
-            raise Unavailable
-        return await self._run(script, keys, args)
 
-    def send(self, script: str, keys: Sequence[str], args: _Args = ()) -> None:
-        """Run a script without waiting for it. A failure shows on the next beat."""
-        if self.up and not self._closed:
-            self._thread.submit(self._call, script, keys, args, False)
+def _parts(operation: Operation) -> tuple[str, float, Any]:
+    match operation:
+        case Snoozes(most):
+            return _SNOOZES, 0, most
+        case Snooze(host, seconds):
+            return _SNOOZES, seconds, host
+        case Get(key):
+            return PREFIX + key, 0, ""
+        case Take(key, seconds, text) | Put(key, seconds, text):
+            return PREFIX + key, seconds, text
+    return PREFIX + operation.key, operation.seconds, ""
 
-    def _call(self, script: str, keys: Sequence[str], args: _Args, probe: bool) -> Any:
-        if not self.up and not probe:  # it was queued behind the call that found the outage
-            raise Unavailable
-        try:
-            return self._client.eval(script, len(keys), *keys, *args)
-        except Exception as error:
-            if self.up:
-                self.up = False
-                logger.warning(
-                    "Lost Redis at %s (%s). This process keeps each delay by itself until Redis"
-                    " is back, so the fleet together may go faster than a site asks.",
-                    self._address,
-                    self._describe(error),
-                    extra={"spider": self._crawler.spider},
-                )
-            raise Unavailable from None
 
-    async def _run(self, script: str, keys: Sequence[str], args: _Args, probe: bool = False) -> Any:
-        done, to_loop = Event(), _caller_from_thread()
-        future = self._thread.submit(self._call, script, keys, args, probe)
-        future.add_done_callback(lambda _: self._lifetime.closing or to_loop(done.fire))
-        await self._lifetime.wait(done)
-        if not future.done():
-            raise Unavailable
-        return future.result()
-
-    def _beat(self) -> None:
-        if self.up:
-            for action in self._beats:
-                action()
-        elif not self._probing:
-            self._probing = True
-            stats_of(self._crawler).inc_value("rep/redis/outages")
-            self._lifetime.spawn(self._await_return())
-
-    async def _await_return(self) -> None:
-        while not self._lifetime.closing:
-            try:
-                await self._run(_PROBE, [self.key("probe")], (), probe=True)
-            except Unavailable:
-                await self._lifetime.wait(timeout=BEAT)
-            else:
-                self.up, self._probing = True, False
-                extra = {"spider": self._crawler.spider}
-                logger.info("Redis at %s is back; sharing again.", self._address, extra=extra)
-                return
-
-    def _describe(self, error: Exception) -> str:
-        text = f"{type(error).__name__}: {error}"
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, "***")
-        return text
+def _read(operation: Operation, reply: Any) -> Any:
+    match operation:
+        case Take():
+            return IN_USE if reply < 0 else reply / 1000
+        case Get() if reply:
+            return reply[0], reply[1] / 1000
+        case Snoozes():
+            pairs = zip(reply[::2], reply[1::2], strict=True)
+            return {host.decode("utf-8", "replace"): left / 1000 for host, left in pairs}
+    return None

@@ -5,8 +5,8 @@ from hashlib import sha256
 from time import time
 
 from ...policy.outcome import Answer, Outcome, lifetime
-from ...store.redis import LEASE, Fleet, Unavailable
 from ..errors import Interrupted
+from ..fleet import LEASE, Fleet, Unavailable
 from ..lifetime import Lifetime
 from ..targets import Target
 from .decompress import read_body

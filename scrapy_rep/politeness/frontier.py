@@ -1,0 +1,291 @@
+"""The frontier: a pure machine that says when each request may go.
+
+Each public method is an event, and takes the time. After any of them the caller wakes the tickets
+in ``waiters.resumed``, sends ``outbox`` to the store, and calls :meth:`Frontier.tick` at
+``wake_at``. A request's own events, in order, are ``enqueued``, ``next_queue`` and ``leased`` (or
+only ``arrived``), ``await_rules``, ``await_hours``, ``ask_turn``, ``at_wire``, ``headers``,
+``downloaded`` and ``finished``.
+"""
+
+from collections import OrderedDict
+from math import inf
+
+from ..store.interface import Operation
+from .host import Host
+from .lines import Line, Wait
+from .origins import Origin, Origins
+from .queues import HostQueue, ReadyQueues
+from .ticket import ADMITTED, ANSWERED, FINISHED, LEASED, PARKED, SENT, Ticket
+from .turns import Turns
+from .waiters import Waiters
+
+STARTING = 1.0
+"""Seconds for which a load of robots.txt keeps another origin from starting. It may hang."""
+
+_SAMPLES = 16
+
+
+class Frontier:
+    def __init__(self, cache_size: int, max_starting: int) -> None:
+        self.outbox: list[Operation] = []
+        self.floors_moved: list[str] = []
+        self.waiters = Waiters()
+        self.origins = Origins(cache_size)
+        self.turns = Turns(self.waiters, self.outbox, self.floors_moved.append)
+        self._max_starting = max_starting
+        self._starting: dict[Origin, float] = {}
+        self._backlog: OrderedDict[Origin, None] = OrderedDict()
+
+    @property
+    def wake_at(self) -> float:
+        return self.waiters.timers.next_at
+
+    # Queues.
+
+    def opened(self, queue: HostQueue, host: str, origin: str | None) -> None:
+        """Say whom a queue's requests are for. *origin* is None where robots.txt is not asked."""
+        queue.host, queue.origin = host, self.origins.use(origin, host) if origin else None
+
+    def enqueued(self, queue: HostQueue) -> None:
+        if not queue.line:
+            queue.ready.file(queue)
+
+    def emptied(self, queue: HostQueue) -> None:
+        queue.ready.remove(queue)
+        if queue.origin:
+            self._release(queue.origin)
+
+    def next_queue(self, ready: ReadyQueues, may_start: bool, now: float) -> HostQueue | None:
+        """The queue to take a request from. Those that turn out not ready are snoozed."""
+        while True:
+            queue = ready.next()
+            if self._backlog and may_start and not ready.due and self._start_another(queue, now):
+                queue = ready.next()
+            if not queue or not (line := self._blocker(queue, now, may_start)):
+                return queue
+            self.waiters.snooze(queue, line)
+            if isinstance(line, Origin):
+                self.waiters.account(line, line.closed, now)
+            if host := self.turns.hosts.get(queue.host):
+                self.turns.withdraw_offer(host, queue)
+                self.turns.advance(host, now)
+
+    def _blocker(self, queue: HostQueue, now: float, may_start: bool) -> Line | None:
+        origin = queue.origin
+        if origin and origin.closed:
+            return None if origin.samples and queue.size > queue.seen else origin
+        if origin and not origin.weight:
+            if origin in self._starting or (may_start and not self._backlog and self._has_room()):
+                return None
+            origin.closed, self._backlog[origin] = Wait.ROOM, None
+            return origin
+        host = self.turns.find(queue.host, now)
+        if not host or host.turn or host.tickets:
+            return host
+        return None if (origin and not origin.is_paced) or self.turns.is_open(host, now) else host
+
+    def _has_room(self, stretch: bool = False) -> bool:
+        origins = self.origins
+        if len(self._starting) >= self._max_starting:
+            return False
+        if origins.working + len(self._starting) < origins.size:
+            return True
+        origins.has_overflowed = True
+        return stretch and origins.can_stretch
+
+    def _start_another(self, best: HostQueue | None, now: float) -> bool:
+        """Past the cache's size, only where those begun leave the downloader nothing to do."""
+        if not self._has_room(stretch=not best or best.ready.downloads_in(best.slot) > 0):
+            return False
+        origin = next(iter(self._backlog))
+        self._start(origin, now)
+        self._open(origin, now)
+        return True
+
+    def _start(self, origin: Origin, now: float) -> None:
+        self._starting[origin] = now + STARTING
+        self.waiters.timers.set(origin, now + STARTING)
+
+    def leased(self, queue: HostQueue, ticket: Ticket | None, now: float) -> None:
+        """A request has left the queue. One that is not for http has no ticket."""
+        queue.ready.served(queue)
+        origin, host = queue.origin, self.turns.hosts.get(queue.host)
+        if ticket:
+            ticket.requeues = True
+            self.arrived(ticket, origin.name if origin else None)
+            if origin and origin.closed:
+                origin.samples -= 1
+            elif origin and not origin.weight:
+                origin.closed, origin.opener = Wait.RULES, ticket
+            elif host:
+                self.turns.give(host, ticket, now)
+        if host:
+            self.turns.withdraw_offer(host, queue)
+            self.turns.advance(host, now)
+
+    def arrived(self, ticket: Ticket, origin: str | None) -> None:
+        ticket.origin = self.origins.use(origin, ticket.host) if origin else None
+
+    # robots.txt.
+
+    def loading(self, origin: Origin, now: float) -> None:
+        origin.opener = None
+        self.origins.use(origin.name, origin.host)
+        self._start(origin, now)
+
+    def sample(self, origin: Origin) -> None:
+        """Let some more of a loading origin's requests come as far as the middleware."""
+        if origin.closed is Wait.RULES:
+            origin.samples = _SAMPLES
+            self.waiters.wake_queues(origin, _SAMPLES)
+
+    def rules_known(self, origin: Origin, weight: int, now: float) -> None:
+        """A load has ended, however. Any delay that it brought has been set."""
+        self.origins.store(origin, max(weight, 1))
+        self._stop_starting(origin)
+        self._open(origin, now)
+        self._release(origin)
+
+    def delay_known(
+        self, origin: Origin, group: str | None, delay: float, visited_at: float | None, now: float
+    ) -> None:
+        """With new rules comes *visited_at*, when the server last answered for robots.txt."""
+        host = self.turns.add(origin.host, now) if delay else self.turns.find(origin.host, now)
+        if host:
+            if visited_at is not None:
+                host.gaps.visit(visited_at)
+            self.turns.set_floor(host, origin.name, group, delay, now, alone=visited_at is not None)
+
+    def _open(self, origin: Origin, now: float) -> None:
+        origin.closed, origin.opener, origin.opens_at, origin.samples = None, None, inf, 0
+        self._backlog.pop(origin, None)
+        self.waiters.wake_all(origin, now)
+
+    def _stop_starting(self, origin: Origin) -> None:
+        if self._starting.pop(origin, None) and self._backlog:
+            self.waiters.queues_woken = True
+
+    def _release(self, origin: Origin) -> None:
+        self.origins.release(origin)
+        if self._backlog and not origin.users:
+            self.waiters.queues_woken = True
+
+    # A ticket's way. Its phase then says what to do.
+
+    def await_rules(self, ticket: Ticket, now: float) -> None:
+        assert ticket.origin
+        self._backlog.pop(ticket.origin, None)
+        self._wait_at(ticket.origin, Wait.RULES, ticket, now)
+
+    def await_hours(self, ticket: Ticket, seconds: float, now: float) -> None:
+        origin = ticket.origin
+        assert origin
+        origin.opens_at = min(origin.opens_at, now + seconds)
+        self.waiters.timers.set(origin, origin.opens_at)
+        self._wait_at(origin, origin.closed or Wait.HOURS, ticket, now)
+
+    def _wait_at(self, origin: Origin, why: Wait, ticket: Ticket, now: float) -> None:
+        origin.closed = why
+        self.waiters.park(ticket, origin)
+        self.waiters.account(origin, why, now)
+        if host := self.turns.hosts.get(ticket.host):
+            self.turns.leave(host, ticket, now)
+
+    def ask_turn(self, ticket: Ticket, now: float) -> None:
+        """One ticket at a time is admitted, once its turn has come, so none waits in a slot."""
+        origin, host = ticket.origin, self.turns.find(ticket.host, now)
+        if origin:
+            origin.is_paced = True
+        if host and not self._may_pass(host, ticket, bool(host.turn or host.tickets), now):
+            return
+        ticket.move(ADMITTED)
+        if origin:
+            origin.is_used = True
+        if host:
+            self.turns.give(host, ticket, now)
+            self.turns.advance(host, now)
+
+    def at_wire(self, ticket: Ticket, now: float) -> None:
+        """The guarantee: neither a slot, a retry nor another middleware gets round the wire."""
+        host = self.turns.find(ticket.host, now)
+        if host and not self._may_pass(host, ticket, False, now):
+            return
+        ticket.move(SENT)
+        if host:
+            ticket.sent_at = now
+            self.turns.send(host, ticket, now)
+
+    def _may_pass(self, host: Host, ticket: Ticket, others_first: bool, now: float) -> bool:
+        has_turn = host.turn is ticket
+        if (has_turn or not others_first) and self.turns.is_open(host, now):
+            return True
+        self.waiters.park(ticket, host, first=has_turn)
+        self.turns.leave(host, ticket, now)
+        return False
+
+    def headers(self, ticket: Ticket, retry_after: float, is_sample: bool, now: float) -> None:
+        """The reply has begun. Its status is told only later, so any Retry-After holds meanwhile."""
+        ticket.move(ANSWERED)
+        host = (
+            self.turns.add(ticket.host, now) if retry_after else self.turns.hosts.get(ticket.host)
+        )
+        if not host:
+            return
+        if ticket.sent_at > -inf:
+            host.gaps.answer(ticket.sent_at, now, is_sample=is_sample)
+        else:  # it left before the host was known to be paced
+            host.gaps.visit(now)
+        if retry_after:
+            ticket.pause_until = now + retry_after
+            host.doubts += (ticket,)
+        self.turns.advance(host, now)
+
+    def downloaded(self, ticket: Ticket, is_busy: bool, now: float) -> None:
+        """The reply has ended. *is_busy* confirms its Retry-After."""
+        if ticket.pause_until > -inf:
+            host = self.turns.hosts[ticket.host]
+            host.doubts = tuple(other for other in host.doubts if other is not ticket)
+            self.turns.snooze(ticket.host, ticket.pause_until if is_busy else -inf, now, share=True)
+
+    def finished(self, ticket: Ticket, now: float) -> None:
+        phase, origin, line = ticket.phase, ticket.origin, ticket.line
+        if phase is FINISHED:
+            return
+        ticket.phase, ticket.line = FINISHED, None
+        if line:
+            del line.tickets[ticket]
+            self.waiters.account(line, line.why, now)
+        if phase is not ANSWERED and (host := self.turns.hosts.get(ticket.host)):
+            self.turns.leave(host, ticket, now)
+        if origin:
+            if origin.opener is ticket:  # another middleware ended it, so the next one goes
+                self._open(origin, now)
+            elif phase in (LEASED, PARKED) and not origin.closed:
+                origin.is_used = True
+            self._release(origin)
+
+    # Time, and the end.
+
+    def tick(self, now: float) -> None:
+        for line in self.waiters.timers.due(now):
+            if isinstance(line, Host):
+                self.turns.advance(line, now)
+            elif isinstance(line, Origin):
+                self._tick_origin(line, now)
+
+    def _tick_origin(self, origin: Origin, now: float) -> None:
+        if self._starting.get(origin, inf) <= now:
+            self._stop_starting(origin)
+        if origin.closed is Wait.HOURS and origin.opens_at <= now:
+            self._open(origin, now)
+        opens_at = origin.opens_at if origin.closed is Wait.HOURS else inf
+        self.waiters.timers.set(origin, min(opens_at, self._starting.get(origin, inf)))
+
+    def close(self, now: float) -> None:
+        """Every wait ends: from now on a ticket that would have to wait is requeued."""
+        self.waiters.closing = True
+        for line in list(self.waiters.lines):
+            while line.tickets:
+                self.waiters.wake_ticket(line)
+            self.waiters.account(line, None, now)
+        self.turns.beat(now)

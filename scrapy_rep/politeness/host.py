@@ -1,0 +1,94 @@
+"""What is known of a host that has a delay or a pause."""
+
+from array import array
+from bisect import bisect_left
+from math import inf
+
+from .gaps import Gaps
+from .lines import Line
+from .queues import HostQueue
+from .ticket import Ticket
+
+_ANY_GROUP = "\0"
+
+
+class Host(Line):
+    """Its line waits for the host's turn."""
+
+    __slots__ = (
+        "ask_at",
+        "doubts",
+        "floor",
+        "floors",
+        "gaps",
+        "offered",
+        "snoozed_until",
+        "turn",
+        "turn_at",
+    )
+
+    def __init__(self, name: str, now: float) -> None:
+        super().__init__(name)
+        self.floors: dict[tuple[int, str | None], float] = {}
+        """The delay for each origin and group. The host keeps to the slowest."""
+        self.floor = 0.0
+        self.gaps = Gaps()
+        self.snoozed_until = -inf
+        self.doubts: tuple[Ticket, ...] = ()
+        """Replies with a Retry-After whose status is not known yet."""
+        self.ask_at = -inf
+        """When another worker's lease may have ended."""
+        self.turn: Ticket | None = None
+        """The one ticket that is on its way to the wire."""
+        self.turn_at = now
+        self.offered: tuple[HostQueue, ...] = ()
+        """The queues that were woken for the next turn."""
+
+    def paused_until(self) -> float:
+        return max([self.snoozed_until, *(ticket.pause_until for ticket in self.doubts)])
+
+    def ready_at(self) -> float:
+        return max(self.gaps.next_at(self.floor), self.paused_until())
+
+    def set_floor(self, origin: str, group: str | None, delay: float, *, alone: bool) -> bool:
+        """With *alone*, the origin's other groups are forgotten. Return whether the floor moved."""
+        key = hash(origin)
+        is_same = self.floors.get((key, group), 0.0) == delay
+        if is_same and not alone and (key, _ANY_GROUP) not in self.floors:
+            return False
+        kept = (group, _ANY_GROUP)
+        self.floors = {
+            (other, name): seconds
+            for (other, name), seconds in self.floors.items()
+            if other != key or not (alone or name in kept)
+        }
+        if delay:
+            self.floors[key, group] = delay
+        before, self.floor = self.floor, max(self.floors.values(), default=0.0)
+        return self.floor != before
+
+
+class RetiredHosts:
+    """The floors of hosts that have gone quiet, at 24 bytes each.
+
+    None is ever forgotten: the next request may be for another port, or for robots.txt itself.
+    """
+
+    def __init__(self) -> None:
+        self.names, self._origins, self._floors = array("q"), array("q"), array("d")
+
+    def add(self, host: Host) -> None:
+        origin, _ = max(host.floors, key=host.floors.__getitem__)
+        at = bisect_left(self.names, hash(host.name))
+        self.names.insert(at, hash(host.name))
+        self._origins.insert(at, origin)
+        self._floors.insert(at, host.floor)
+
+    def take(self, name: str, now: float) -> Host | None:
+        at = bisect_left(self.names, hash(name))
+        if at == len(self.names) or self.names[at] != hash(name):
+            return None
+        host = Host(name, now)
+        del self.names[at]
+        host.floor = host.floors[self._origins.pop(at), _ANY_GROUP] = self._floors.pop(at)
+        return host

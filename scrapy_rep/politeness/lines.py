@@ -1,0 +1,65 @@
+"""Lines of waiters, and the heap that says when each needs a look."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from enum import Enum
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import TYPE_CHECKING
+
+from .ticket import Ticket
+
+if TYPE_CHECKING:
+    from .queues import HostQueue
+
+
+class Wait(Enum):
+    """The values name the stats."""
+
+    ROOM = "room"
+    RULES = "robots_txt"
+    HOURS = "visit_time"
+    DELAY = "delay"
+    PAUSE = "retry_after"
+
+
+class Line:
+    """The tickets and the snoozed queues that wait for one thing, each in order."""
+
+    __slots__ = ("name", "queues", "since", "tickets", "timer_at", "why")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.queues: OrderedDict[HostQueue, None] = OrderedDict()
+        self.why: Wait | None = None
+        """What its waiters have been waiting for, ``since`` when."""
+        self.since = 0.0
+        self.timer_at = inf
+
+    def size(self) -> int:
+        return len(self.tickets) + sum(queue.size for queue in self.queues)
+
+
+class Timers:
+    """A line has one timer, the earliest that it asked for. If that is too early it asks again."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Line]] = []
+        self._order = count()
+        self.next_at = inf
+
+    def set(self, line: Line, at: float) -> None:
+        if at < line.timer_at:
+            line.timer_at = at
+            heappush(self._heap, (at, next(self._order), line))
+            self.next_at = self._heap[0][0]
+
+    def due(self, now: float) -> Iterator[Line]:
+        while self.next_at <= now:
+            at, _, line = heappop(self._heap)
+            self.next_at = self._heap[0][0] if self._heap else inf
+            if at == line.timer_at:
+                line.timer_at = inf
+                yield line

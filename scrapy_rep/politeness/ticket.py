@@ -1,0 +1,64 @@
+"""One request's way through the downloader."""
+
+from enum import Enum
+from math import inf
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .lines import Line
+    from .origins import Origin
+
+
+class Phase(Enum):
+    LEASED = "leased"
+    """On its way to our middleware."""
+    PARKED = "parked"
+    """Waits in our middleware."""
+    REQUEUED = "requeued"
+    """Goes back to the scheduler, to wait there."""
+    ADMITTED = "admitted"
+    """On its way to the wire, through later middlewares and a download slot."""
+    HELD = "held"
+    """Waits at the wire."""
+    SENT = "sent"
+    ANSWERED = "answered"
+    """The headers are in, or the download has failed."""
+    FINISHED = "finished"
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and this is a hot path
+
+
+LEASED, PARKED, REQUEUED, ADMITTED, HELD, SENT, ANSWERED, FINISHED = Phase
+
+# A ticket can also finish in any phase: it is refused or moved, or another middleware ends it.
+TRANSITIONS = {
+    LEASED: (PARKED, REQUEUED, ADMITTED),
+    PARKED: (PARKED, REQUEUED, ADMITTED),
+    ADMITTED: (HELD, REQUEUED, SENT),
+    HELD: (HELD, REQUEUED, SENT),
+    SENT: (ANSWERED,),
+    ANSWERED: (FINISHED,),
+    REQUEUED: (FINISHED,),
+}
+
+
+class Ticket:
+    """Only the frontier writes to it."""
+
+    __slots__ = ("host", "line", "origin", "pause_until", "phase", "requeues", "sent_at")
+
+    def __init__(self, host: str) -> None:
+        self.host = host
+        self.origin: Origin | None = None
+        """None where robots.txt is not asked."""
+        self.phase = LEASED
+        self.requeues = False
+        """It came from a host queue, and can wait there at no cost."""
+        self.line: Line | None = None
+        """Where it waits. The line knows why."""
+        self.sent_at = self.pause_until = -inf
+
+    def move(self, phase: Phase) -> None:
+        if phase not in TRANSITIONS.get(self.phase, ()):
+            raise RuntimeError(f"a ticket cannot go from {self.phase.value} to {phase.value}")
+        self.phase = phase

@@ -1,0 +1,77 @@
+"""What a store is asked. Operations are values, so that many can share one round trip."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import Any, NamedTuple, Protocol
+
+LEASE = 3.0
+"""Seconds for which a dead worker keeps a lease."""
+BEAT = 0.5
+"""Seconds between renewals."""
+IN_USE = inf
+
+
+class Take(NamedTuple):
+    """Ask for a lease. The reply is 0 for "yours", the seconds until it is free, or ``IN_USE``."""
+
+    key: str
+    seconds: float
+    host: str = ""
+    """While this host is snoozed, the lease is not given."""
+
+
+class Renew(NamedTuple):
+    """Extend one's own lease, or set it again where a restart of the store has lost it."""
+
+    key: str
+    seconds: float
+
+
+class Release(NamedTuple):
+    """End one's own lease. Nobody gets it for another *seconds*."""
+
+    key: str
+    seconds: float = 0.0
+
+
+class Get(NamedTuple):
+    """The reply is a document and the seconds that it has left, or None."""
+
+    key: str
+
+
+class Put(NamedTuple):
+    key: str
+    seconds: float
+    document: bytes
+
+
+class Snooze(NamedTuple):
+    """Keep every worker off a host. A snooze is never shortened."""
+
+    key: str
+    seconds: float
+
+
+class Snoozes(NamedTuple):
+    """The reply maps snoozed hosts to the seconds that they have left."""
+
+    most: int = 10_000
+
+
+Operation = Take | Renew | Release | Get | Put | Snooze | Snoozes
+
+
+class Unavailable(Exception):
+    """The store cannot be used just now. The message is safe to log."""
+
+
+class Store(Protocol):
+    name: str
+    blocks: bool
+    """Its calls do I/O, and so belong in a thread."""
+
+    def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
+        """Do them in order and as one step, and return a reply for each."""
+
+    def close(self) -> None: ...
