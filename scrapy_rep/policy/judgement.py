@@ -77,15 +77,16 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
         return Decision(verdict, reason, marks=marks, signals=signals)
 
     delay = rules.pace.delay(now) if policy.crawl_delay else None
-    if path == ROBOTS_PATH:  # always allowed, as SitemapSpider needs, but at the site's pace
-        return Decision(
-            verdict, delay=delay if delay and 0 < delay.seconds <= policy.max_delay else None
-        )
     clamped = False
     if delay and delay.seconds > policy.max_delay:
-        if policy.on_excess_delay == "refuse":
+        if policy.on_excess_delay == "clamp":
+            delay, clamped = Delay(policy.max_delay, delay.line), True
+        elif path == ROBOTS_PATH:
+            delay = None
+        else:
             return Decision(rules.verdict(False, delay.line), EXCESS_DELAY, delay)
-        delay, clamped = Delay(policy.max_delay, delay.line), True
+    if path == ROBOTS_PATH:  # always allowed, as SitemapSpider needs, but at the site's pace
+        return Decision(verdict, delay=delay if delay and delay.seconds else None, clamped=clamped)
     hours = None if policy.visit_time == "ignore" else rules.pace.visit_line
     opens_in = rules.pace.opens_in(now) if hours else 0.0
     if opens_in and (policy.visit_time == "refuse" or opens_in > policy.max_visit_wait):
