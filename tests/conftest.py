@@ -1,4 +1,5 @@
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from .crawling import ROOT
-from .servers import Server
+from .servers import RedisServer, Server
 
 settings.register_profile(
     "seeded",
@@ -30,6 +31,16 @@ def serve():
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def store(tmp_path):
+    program = needs("redis-server", shutil.which("redis-server"), "apt-get install redis-server")
+    server = RedisServer(program, tmp_path)
+    server.start()
+    yield server
+    server.client.close()
+    server.stop()
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import datetime
 import socket
 import ssl
 import struct
+import subprocess
 import tempfile
 import threading
 import time
@@ -14,6 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import redis
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -204,3 +206,32 @@ def _tls_context():
         )
         context.load_cert_chain(path)
     return context
+
+
+PASSWORD = "s3cret-word"
+
+
+class RedisServer:
+    def __init__(self, program, folder):
+        self.port = free_port()
+        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
+        self.settings = {"REP_REDIS_URL": self.url}
+        self.client = redis.Redis.from_url(self.url)
+        options = {"port": self.port, "bind": "127.0.0.1", "save": "", "dir": folder}
+        options["requirepass"] = PASSWORD
+        self._command = [program, *(str(x) for k, v in options.items() for x in (f"--{k}", v))]
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_until(self._listens)
+
+    def _listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def ours(self, kind=""):
+        return self.client.keys(f"scrapy-rep:v1:{kind}*")

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
-from ..crawl.targets import Target, without_credentials
 from ..policy.judgement import Decision, grounds, judge
 from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
+from ..policy.targets import Target, without_credentials
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..protocol.text import decode, printable, unwrap
 from ..reporting.audit.format import BYPASS

@@ -14,14 +14,15 @@ from scrapy.spiderloader import get_spider_loader
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..crawl.addon import Addon
+from ..crawl.addon import Addon, is_chosen
 from ..crawl.lifetime import Event
 from ..crawl.middleware import runtime_of
 from ..crawl.robots.decompress import read_body
 from ..crawl.robots.route import Route
-from ..crawl.targets import Target, Targets
+from ..crawl.targets import Targets
 from ..policy.outcome import Answer
-from ..policy.settings import SITES, Policies, Policy, is_chosen
+from ..policy.settings import SITES, Policies, Policy
+from ..policy.targets import Target
 from .output import BadInput, as_typed, note
 
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10

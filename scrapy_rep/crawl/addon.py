@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from scrapy.core.scheduler import Scheduler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
-from scrapy.utils.misc import load_object
 
 from ..policy.settings import is_dry_run
+from .seam.engine import has_default_scheduler
 
 BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 
@@ -32,7 +31,7 @@ class Addon:
             settings.getbool("ROBOTSTXT_OBEY")
             and not is_dry_run(settings)
             and settings.getpriority("SCHEDULER_PRIORITY_QUEUE") == SETTINGS_PRIORITIES["default"]
-            and load_object(settings["SCHEDULER"]) is Scheduler
+            and has_default_scheduler(settings)
         ):
             settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_rep.RepPriorityQueue", "addon")
 
@@ -49,6 +48,11 @@ class Addon:
         if not ours:
             middlewares["scrapy_rep.RepMiddleware"] = _DOWNLOADER_ORDER if order is None else order
         _replace(settings, "DOWNLOADER_MIDDLEWARES", middlewares)
+
+
+def is_chosen(settings: BaseSettings, name: str) -> bool:
+    """Whether the project set *name*, rather than Scrapy or an add-on."""
+    return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
 
 
 def _is_ours(key: object, name: str) -> bool:

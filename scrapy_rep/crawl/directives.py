@@ -4,14 +4,19 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from weakref import WeakKeyDictionary
 
+from scrapy import Request
 from scrapy.http import HtmlResponse, Response
 
-from ..policy.judgement import JUDGED, Judged
+from ..policy.judgement import Judged
 from ..policy.settings import Policy
 from ..protocol.agents import robot_names
 from ..protocol.page import read_page_rules
 from ..protocol.robots import RobotsTxt
+
+JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
+"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
 
 _META = re.compile(rb"<(?i:meta)\b")
 _NAME = re.compile(rb"""(?i:name)\s*=\s*(?:["']\s*)?([\w.-]+)""")

@@ -7,10 +7,10 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.misc import build_from_crawler, load_object
 
 from ..policy.outcome import Answer
-from ..policy.settings import is_chosen
-from .addon import Addon
+from ..policy.settings import Policy
+from .addon import Addon, is_chosen
 from .robots.sites import Site
-from .seam import stats_of
+from .seam.engine import stats_of
 
 
 class ProjectRobots:
@@ -23,9 +23,9 @@ class ProjectRobots:
         if addon and addon._built_in_disabled:
             self._obeyed = False
 
-    def parse(self, answer: Answer) -> RobotParser | None:
+    def parse(self, policy: Policy, answer: Answer) -> RobotParser | None:
         """Like Scrapy, read the body whatever its status, and allow all after an error."""
-        if not self._obeyed or answer.error:
+        if not (self._obeyed and policy.dry_run) or answer.error:
             return None
         parser = load_object(self._crawler.settings["ROBOTSTXT_PARSER"])
         built: RobotParser = build_from_crawler(parser, self._crawler, answer.body)

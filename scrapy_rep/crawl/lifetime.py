@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from scrapy.utils.asyncio import CallLaterResult, call_later, is_asyncio_available
@@ -143,20 +144,31 @@ class Threads:
         self._lifetime = lifetime
         self.pool = ThreadPoolExecutor(count, thread_name_prefix="scrapy-rep")
 
+    def start(self, work: Callable[[], _T], then: Callable[[Future[_T]], object]) -> None:
+        """*then* is called in the event loop, unless the spider is closing."""
+        to_loop = _caller_from_thread()
+        self.pool.submit(work).add_done_callback(
+            lambda future: self._lifetime.closing or to_loop(partial(then, future))
+        )
+
     async def run(self, work: Callable[[], _T]) -> _T:
-        done, to_loop = Event(), _caller_from_thread()
-        future = self.pool.submit(work)
-        future.add_done_callback(lambda _: self._lifetime.closing or to_loop(done.fire))
+        done, ended = Event(), list[Future[_T]]()
+
+        def finish(future: Future[_T]) -> None:
+            ended.append(future)
+            done.fire()
+
+        self.start(work, finish)
         await self._lifetime.wait(done)
-        if not future.done():
+        if not ended:
             raise Interrupted
-        return future.result()
+        return ended[0].result()
 
 
-def _caller_from_thread() -> Callable[[Callable[[], None]], object]:
+def _caller_from_thread() -> Callable[[Callable[[], object]], object]:
     if is_asyncio_available():
         return asyncio.get_event_loop().call_soon_threadsafe
     from twisted.internet import reactor
 
-    call: Callable[[Callable[[], None]], object] = reactor.callFromThread
+    call: Callable[[Callable[[], object]], object] = reactor.callFromThread
     return call

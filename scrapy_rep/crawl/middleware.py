@@ -1,26 +1,32 @@
-"""The downloader middleware: a request's way from the scheduler towards the wire."""
+"""The second leg of a request's way: from the downloader middleware to the wire, and out."""
 
 import logging
 from dataclasses import replace
+from functools import partial
 from time import time
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import NotConfigured
+from scrapy.http import Response
+from twisted.python.failure import Failure
 
-from ..policy.judgement import JUDGED, Decision, Judged, judge
+from ..policy.judgement import Judged, judge
 from ..policy.settings import Policies
+from ..policy.snapshot import Snapshot
+from ..politeness.ticket import ADMITTED, PARKED, REQUEUED
 from ..protocol.robots import RobotsTxt
 from .addon import BUILT_IN
+from .directives import JUDGED
+from .driver import RequestTicket
 from .errors import Interrupted
-from .holds import Hold
-from .requeue import filter_again
+from .requeue import filter_again, unfiltered_once
 from .robots.sites import Site
 from .robots.transfer import ATTEMPT
 from .runtime import Runtime
-from .seam import enabled_downloader_middlewares
-from .targets import VIA_SPLASH, Target, page_url
+from .seam.engine import Download, Result, enabled_downloader_middlewares
+from .targets import VIA_SPLASH, page_url, url_on_the_wire
 
 logger = logging.getLogger("scrapy_rep")
 
@@ -41,6 +47,8 @@ class RepMiddleware:
                 f' line to DOWNLOADER_MIDDLEWARES: "{BUILT_IN}": None'
             )
         self._runtime = Runtime(crawler, policies)
+        self._way = _Way(self._runtime)
+        crawler.signals.connect(self._way.start, signals.spider_opened)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "RepMiddleware":
@@ -48,99 +56,183 @@ class RepMiddleware:
 
     async def process_request(self, request: Request) -> Request | None:
         run = self._runtime
-        run.start()
+        try:
+            if not (ticket := self._way.arrive(request)):
+                return None
+            moved = self._way.step(ticket)
+            while ticket.phase is PARKED:
+                run.note_parked(ticket)
+                await run.driver.resumed(ticket)
+                moved = self._way.step(ticket)
+        except Exception as error:
+            run.note_error(request, error)
+            raise
+        return self._way.turn_back(ticket) if ticket.phase is REQUEUED else moved
+
+
+class _Way:
+    def __init__(self, run: Runtime) -> None:
+        self._run = run
+        self._frontier, self._tell = run.driver.frontier, run.driver.tell
+
+    def start(self) -> None:
+        self._run.start(self)
+
+    def on_scheduled(self, request: Request) -> None:
+        ticket = self._run.driver.tickets.get(request)
+        if not ticket and (target := self._run.targets.of(request)):
+            ticket = self._run.driver.arrive(request, target)
+        if ticket:
+            ticket.is_scheduled = True
+
+    def arrive(self, request: Request) -> RequestTicket | None:
+        run = self._run
+        run.start(self)
         filter_again(request)
         run.rewriter.drop_copied_trail(request)
-        target = run.targets.of(request)
-        if not target:
-            run.report.unjudged()
+        if not (target := run.targets.of(request)):
+            run.report.anything_passed = True
             return None
-        run.pacer.leave_raised_slot(request, target.host)
-        step = self._bypass if target.bypass else self._judge
-        while isinstance(outcome := step(request, target), Hold):
-            if returned := await run.holds.wait(request, outcome):
-                return returned
-        run.holds.passed(request)
-        return outcome
+        run.driver.slots.leave_raised(request, target.host)
+        return run.driver.arrive(request, target)
 
-    def _judge(self, request: Request, target: Target) -> Hold | Request | None:
-        """Find the site, judge, clean, pace. Return what to wait for, or what to fetch instead."""
-        run, policy = self._runtime, target.policy
-        site = run.sites.find(target, request)
-        if site.pending:
-            return run.holds.for_robots(target, site.pending)
-        if not (snapshot := site.snapshot):
-            raise Interrupted
-
-        url, robot, now = page_url(request), run.targets.robot(request, policy), time()
-        decision = judge(snapshot, policy, url, robot, now)
-        if decision.opens_in and run.internals.is_in_http_cache(request):  # a replay is no visit
-            policy = replace(policy, visit_time="ignore")
-            decision = judge(snapshot, policy, url, robot, now)
-        judged, site.judged = Judged(policy, robot, snapshot, decision), True
-
-        if decision.reason:
-            run.record(now, url, judged)
-            error = run.report.refused(site, snapshot, policy, request, decision)
-            if not policy.dry_run:
-                run.holds.left(request)  # Scrapy 2.14 takes a tenth of a second over an error
-                raise error
-        else:
-            if moved := run.rewriter.rewritten(request, decision):
-                run.report.rewritten(site, policy, decision, moved.url)
-            elif hold := self._pace(request, target, site, decision, now):
-                return hold
-            run.record(now, url, judged, moved.url if moved else None)
-            if moved and not policy.dry_run:
-                return moved
-            run.report.allowed(site, target, url, decision)
-
-        if policy.dry_run:
-            run.report.unjudged()
+    def step(self, ticket: RequestTicket) -> Request | None:
+        """Find the site, judge, clean, pace. Return what to fetch instead, if anything."""
+        run, request = self._run, ticket.request
+        if ticket.target.bypass:
+            self._bypass(ticket)
+            return None
+        site, snapshot = run.sites.find(ticket)
+        if not snapshot:
+            return None
+        url, now = page_url(request), time()
+        robot = run.targets.robot(request, ticket.target.policy)
+        judged = self._judge(ticket, site, snapshot, url, robot, now)
+        decision = judged.decision
+        assert decision
+        moved = None if decision.reason else run.rewriter.rewritten(ticket, decision)
+        is_enforced = not judged.policy.dry_run
+        if not is_enforced or not (decision.reason or moved):
+            if decision.opens_in and is_enforced:
+                self._tell(self._frontier.await_hours, ticket, decision.opens_in)
+            else:
+                self._tell(self._frontier.ask_turn, ticket)
+            if ticket.phase is not ADMITTED:
+                return None
+        self._conclude(ticket, site, judged, url, now, moved.url if moved else None)
+        if not is_enforced:
             run.project_robots.check(site, request)
+        elif moved:
+            return moved
         if "splash" in request.meta:
             request.meta[VIA_SPLASH] = True
-        JUDGED[request] = judged
+        ticket.judged = JUDGED[request] = judged
         return None
 
-    def _pace(
-        self, request: Request, target: Target, site: Site, decision: Decision, now: float
-    ) -> Hold | None:
-        run, group = self._runtime, decision.verdict.group
-        is_paced = decision.delay or decision.hours
-        if is_paced:
-            run.report.paced(site, target.policy, decision, now)
-        if target.policy.dry_run:
-            return None
-        if not site.floors_renewed:
-            site.floors_renewed = True
-            run.pacer.forget_floors(target, but=group)
-        if is_paced:
-            delay = decision.delay.seconds if decision.delay else 0.0
-            run.pacer.set_floor(target, group, delay, site.answered_at)
-        else:
-            run.pacer.drop_floor(target, group)
-        if decision.opens_in:
-            return run.holds.for_hours(target, decision.opens_in, site)
-        return self._take_turn(request, target)
+    def _judge(
+        self, ticket: RequestTicket, site: Site, rules: Snapshot, url: str, robot: str, now: float
+    ) -> Judged:
+        policy = site.policy
+        decision = judge(rules, policy, url, robot, now)
+        if decision.opens_in and self._run.engine.is_in_http_cache(ticket.request):
+            policy = replace(policy, visit_time="ignore")  # a replay is no visit
+            decision = judge(rules, policy, url, robot, now)
+        if not decision.reason:
+            site.report.paced(decision, now)
+            self._run.sites.set_floor(ticket.origin, decision)
+        return Judged(policy, robot, rules, decision)
 
-    def _take_turn(self, request: Request, target: Target) -> Hold | None:
-        event = self._runtime.pacer.admit(target.host, request)
-        return self._runtime.holds.for_turn(target, event) if event else None
+    def _conclude(
+        self,
+        ticket: RequestTicket,
+        site: Site,
+        judged: Judged,
+        url: str,
+        now: float,
+        moved_to: str | None = None,
+    ) -> None:
+        """Write the decision down, and end the way of a request that is refused or moved."""
+        self._run.record(now, url, judged, moved_to)
+        message = site.report.decided(judged, url, moved_to)
+        if (message or moved_to) and not judged.policy.dry_run:
+            self._tell(self._frontier.finished, ticket)
+            if message:
+                raise self._run.refusal(ticket.request, judged, message)
 
-    def _bypass(self, request: Request, target: Target) -> Hold | None:
+    def _bypass(self, ticket: RequestTicket) -> None:
         """robots.txt is not asked, but a delay that is known for the host still holds."""
-        run = self._runtime
-        hold = None if target.policy.dry_run else self._take_turn(request, target)
+        run, request, policy = self._run, ticket.request, ticket.target.policy
+        self._tell(self._frontier.ask_turn, ticket)
         if ATTEMPT in request.meta:
-            request.meta[ATTEMPT].is_safe = hold is not None
-        elif not hold:
-            judged = Judged(target.policy, run.targets.robot(request, target.policy))
+            request.meta[ATTEMPT].is_safe = ticket.phase is PARKED
+        elif ticket.phase is ADMITTED:
+            JUDGED[request] = judged = Judged(policy, run.targets.robot(request, policy))
             run.record(time(), request.url, judged)
-            run.report.unjudged()
+            run.report.anything_passed = True
             run.report.count("bypassed")
-            JUDGED[request] = judged
-        return hold
+
+    async def on_wire(self, request: Request, download: Download) -> Response:
+        run = self._run
+        ticket = run.driver.tickets.get(request)
+        if not ticket or ticket.phase is not ADMITTED:
+            return await run.wire.send_stray(request, download)
+        if ATTEMPT in request.meta:
+            return await run.transfers.run(request, download, partial(run.wire.send, ticket))
+        if ticket.judged:
+            self._judge_as_sent(ticket, ticket.judged)
+        return await run.wire.send(ticket, download)
+
+    def _judge_as_sent(self, ticket: RequestTicket, first: Judged) -> None:
+        """A later middleware may have set another User-Agent. A refusal for either stands."""
+        assert ticket.origin and first.snapshot and first.decision
+        request, site, robots = ticket.request, ticket.origin.site, first.snapshot.robots
+        if not site or site.disown(first.snapshot):
+            raise Interrupted
+        url, sent = url_on_the_wire(request), request.headers.get(b"User-Agent") or b""
+        robot = first.policy.robot_name or sent.decode("latin-1")
+        is_same = robot == first.robot or robots.name_for(robot) == robots.name_for(first.robot)
+        if (is_same and not url) or first.decision.reason:
+            return
+        url, now = url or page_url(request), time()
+        again = self._judge(ticket, site, first.snapshot, url, robot, now)
+        decision = again.decision
+        assert decision
+        if decision.reason:
+            self._conclude(ticket, site, again, url, now)
+        elif decision.opens_in and not again.policy.dry_run:
+            raise Interrupted  # it comes round with its new name, and waits in its queue
+        else:
+            self._run.record(now, url, again)
+            marks = tuple({*first.decision.marks, *decision.marks})
+            JUDGED[request] = first._replace(decision=first.decision._replace(marks=marks))
+
+    def turn_back(self, ticket: RequestTicket) -> Request:
+        """What to return for a request to come round again."""
+        if ticket.is_scheduled:
+            return unfiltered_once(ticket.request)
+        if self._run.lifetime.closing:
+            raise Interrupted
+        return ticket.request
+
+    def on_exit(self, result: Result, request: Request) -> Result:
+        run = self._run
+        ticket = run.driver.tickets.get(request)
+        was_requeued = bool(ticket and ticket.phase is REQUEUED)
+        run.driver.finish(request)
+        if not ticket or ATTEMPT in request.meta:
+            return result
+        if isinstance(result, Failure) and isinstance(result.value, Interrupted):
+            if run.lifetime.closing and not ticket.is_scheduled:
+                run.report.count("interrupted")
+                return result
+            result, was_requeued = self.turn_back(ticket), True
+        if was_requeued:
+            run.returning = result, ticket.queue
+            return result
+        return run.rewriter.ended(ticket, result)
+
+    def on_closing(self) -> None:
+        self._run.start_closing()
 
 
 def runtime_of(crawler: Crawler) -> Runtime | None:
@@ -153,16 +245,19 @@ async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:
 
     Where there is no file to read, the result has no rules and no sitemaps.
     """
-    run = runtime_of(crawler)
-    if not run:
+    middleware = crawler.get_downloader_middleware(RepMiddleware)
+    if not middleware:
         raise RuntimeError("robots_txt_for() needs RepMiddleware and ROBOTSTXT_OBEY = True")
-    request = Request(url)
-    target = run.targets.of(request)
-    if not target:
+    run, request = middleware._runtime, Request(url)
+    if not (target := run.targets.of(request)):
         raise ValueError(f"Only http and https URLs have a robots.txt, not {url!r}")
-    run.start()
-    while (site := run.sites.find(target, request)).pending and not run.lifetime.closing:
-        await run.lifetime.wait(site.pending)
-    if not site.snapshot:
-        raise Interrupted
-    return site.snapshot.robots
+    middleware._way.start()
+    ticket = run.driver.arrive(request, target._replace(bypass=False))
+    try:
+        while not (snapshot := run.sites.find(ticket, any_copy=True)[1]):
+            if ticket.phase is REQUEUED:
+                raise Interrupted
+            await run.driver.resumed(ticket)
+        return snapshot.robots
+    finally:
+        run.driver.finish(request)

@@ -7,8 +7,8 @@ from scrapy.robotstxt import RobotParser
 from scrapy.utils.python import to_unicode
 
 from ..policy.settings import Policies, Policy
+from ..policy.targets import host_of
 from ..protocol.robots import RobotsTxt
-from .targets import host_of
 
 _POLICIES: WeakKeyDictionary[Crawler, Policies] = WeakKeyDictionary()
 

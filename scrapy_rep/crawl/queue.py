@@ -1,158 +1,182 @@
-"""A priority queue in which requests stay until their host is ready."""
+"""The first leg of a request's way: a priority queue in which it stays until its host is ready."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
+from bisect import insort
+from math import inf
 from typing import Any
 from zlib import crc32
 
 from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
 
-from .holds import Hold, Loan
-from .lanes import Lane, Rota
+from ..policy.targets import Target
+from ..politeness.frontier import Frontier
+from ..politeness.queues import HostQueue, ReadyQueues
 from .middleware import runtime_of
 from .requeue import filter_again
-from .seam import Internals, stats_of
-from .targets import Target
+from .seam.engine import stats_of
+from .seam.queues import QueuesByKey, Requests, top_priority
+from .seam.slots import Slots
+
+_KEPT_FOR_TURNS = 0.25
 
 
-class RepPriorityQueue(DownloaderAwarePriorityQueue):
-    """Scrapy's default queue, with a lane for each origin that sleeps while its host is not ready.
+class _HostQueue(HostQueue):
+    __slots__ = ("front", "is_resumed", "key", "requests", "target")
 
-    As there, the slot with the fewest downloads goes next, and ``JOBDIR`` holds the same files, so
-    a crawl can resume with either. Only slots that are awake are looked at.
+    def __init__(self, ready: ReadyQueues, key: str, requests: Requests) -> None:
+        super().__init__(ready, key.partition(" ")[0])
+        self.key, self.requests, self.size = key, requests, len(requests)
+        self.is_resumed = self.size > 0
+        self.front: list[Request] = []
+        """Requests that came back, and go ahead of the others of their priority."""
+        self.target: Target | None = None
+
+    def _stored_priority(self) -> float:
+        return top_priority(self.requests) if self.size > len(self.front) else -inf
+
+    def recount(self) -> None:
+        self.seen, self.priority = len(self.front), self._stored_priority()
+        if self.front:
+            self.priority = max(self.priority, self.front[0].priority)
+
+    def take(self, unseen: bool = False) -> Request | None:
+        from_front = self.front and not unseen and self.front[0].priority >= self._stored_priority()
+        self.size -= 1
+        return self.front.pop(0) if from_front else self.requests.pop()
+
+    def head(self) -> Request | None:
+        if request := self.take():
+            self.front.insert(0, request)
+            self.size += 1
+        return request
+
+
+class RepPriorityQueue(QueuesByKey):
+    """Scrapy's default queue, with a queue for each origin that is snoozed while it is not ready.
+
+    As there, the slot with the fewest downloads goes next. Only slots that are ready are looked at.
     """
 
     def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
         super().__init__(crawler, *args, **kwargs)
-        self._internals = Internals(crawler)
-        self._runtime = runtime_of(crawler)
-        self._lanes: dict[str, Lane] = {}
-        self._awake = Rota()
-        self._asleep = self._size = 0
-        for key, queue in list(self.pqueues.items()):
-            lane = self._open(key, queue)
-            self._size += lane.size
-            self._settle(lane)
-        if self._runtime:
-            self._runtime.holds.add_queue(self._held)
+        self._run = run = runtime_of(crawler)
+        # With the middleware switched off no request has a target, and nothing is ever snoozed.
+        self._frontier = run.driver.frontier if run else Frontier(1, 1)
+        self._slots = Slots(crawler)
+        self._ready = ReadyQueues(self._slots.downloads_in)
+        self._queues = {key: _HostQueue(self._ready, key, held) for key, held in self._resumed()}
+        self._unread = list(reversed(self._queues.values()))
+        self._size = sum(queue.size for queue in self._unread)
+        if run:
+            run.has_queue = True
 
     def push(self, request: Request) -> None:
-        if self._runtime and (returned := self._runtime.holds.take_back(request, self)):
-            self._put_back(request, *returned)
-            return
-        target = self._runtime.targets.of(request) if self._runtime else None
-        key = self._internals.slot_key(request)
+        run = self._run
+        target = run.targets.of(request) if run else None
+        key = self._slots.key(request)
         if target:
             # The key names a folder in JOBDIR, so it has to be short.
             key = f"{key} {crc32(target.origin.encode()):x}{'b' if target.bypass else ''}"
-        lane = self._lane(str(key))
+        if not (queue := self._queues.get(key)):
+            queue = self._queues[key] = _HostQueue(self._ready, key, self._add(key))
+        if target and not queue.target:
+            self._aim(queue, target)
         try:
-            lane.queue.push(request)
-            lane.size += 1
+            if run and run.returning == (request, self):
+                self._put_back(queue, request)
+            else:
+                queue.requests.push(request)
+            queue.size += 1
             self._size += 1
         finally:
-            self._settle(lane)  # a request that cannot be serialized may leave it empty
-        lane.target = target
+            self._settle(queue)  # a request that cannot be serialized may leave it empty
 
-    def _put_back(self, request: Request, key: str, hold: Hold | None) -> None:
+    def _put_back(self, queue: _HostQueue, request: Request) -> None:
+        assert self._run
+        self._run.returning = None
         filter_again(request)
-        lane = self._lane(key)
-        lane.put_back(request)
-        self._size += 1
-        self._settle(lane)
-        if hold:
-            self._sleep(lane, hold)
+        insort(queue.front, request, key=lambda other: -other.priority)
         # For the scheduler's stats the request never left.
         for event in ("scheduler/enqueued", "scheduler/dequeued"):
             for name in (event, f"{event}/{'disk' if self.key else 'memory'}"):
                 stats_of(self.crawler).inc_value(name, -1)
 
     def pop(self) -> Request | None:
-        while lane := self._awake.next(self._internals.downloads_in):
-            target = self._target(lane)
-            if self._runtime and target and (hold := self._runtime.holds.check(target)):
-                self._sleep(lane, hold)
-                continue
-            # A host whose turn comes should not have to wait for a place as well.
-            if self._asleep and self._internals.would_only_take_room(lane.slot):
-                return None
-            self._awake.send_to(lane, back=True)
-            self._size -= 1
-            try:
-                request = lane.take()
-            finally:
-                self._settle(lane)
-            if self._runtime and target and request:
-                self._runtime.holds.lend(request, target, Loan(self, lane.key))
-            return request
-        return None
+        while self._unread:
+            self._read_head(self._unread[-1])
+            self._unread.pop()
+        if not self._size or not (queue := self._next_queue()):
+            return None
+        request = ticket = None
+        self._size -= 1
+        try:
+            request = queue.take(unseen=bool(queue.origin and queue.origin.closed))
+            if self._run and request and queue.target:
+                ticket = self._run.driver.new_ticket(request, queue.target)
+                ticket.queue = self
+        finally:
+            self._tell(self._frontier.leased, queue, ticket)
+            self._settle(queue)
+        if queue.is_resumed and queue.size:
+            self._unread.append(queue)
+        return request
+
+    def _next_queue(self) -> _HostQueue | None:
+        run, frontier = self._run, self._frontier
+        queue: _HostQueue | None
+        queue = self._tell(frontier.next_queue, self._ready, not run or run.may_start())
+        # A host whose turn comes should not have to wait for a place as well.
+        is_crowding = queue and frontier.waiters.snoozed and self._slots.is_full(queue.slot)
+        return None if is_crowding and run and run.engine.is_busy(1 - _KEPT_FOR_TURNS) else queue
+
+    def _tell(self, event: Any, *arguments: Any) -> Any:
+        return self._run.driver.tell(event, *arguments) if self._run else event(*arguments, 0.0)
+
+    def _read_head(self, queue: _HostQueue) -> None:
+        """Scrapy's own queue may have filled one in JOBDIR with several origins."""
+        size = queue.size
+        try:
+            head = queue.head() if size else None
+            target = self._run.targets.of(head) if self._run and head else None
+            if target != queue.target and not queue.line:
+                self._aim(queue, target)
+        finally:
+            self._size += queue.size - size
+            self._settle(queue)
+
+    def _aim(self, queue: _HostQueue, target: Target | None) -> None:
+        self._frontier.emptied(queue)
+        queue.target = target
+        origin = target.origin if target and not target.bypass else None
+        self._frontier.opened(queue, target.host if target else "", origin)
+
+    def _settle(self, queue: _HostQueue) -> None:
+        """After a change: file the queue by its priority, or close it if it is empty."""
+        if queue.size:
+            queue.recount()
+            self._frontier.enqueued(queue)
+        elif self._queues.get(queue.key) is queue:
+            self._frontier.emptied(queue)
+            del self._queues[queue.key]
+            self._remove(queue.key)
 
     def peek(self) -> Request | None:
         """The next request, were no host to turn out not ready."""
-        lane = self._awake.next(self._internals.downloads_in)
-        return lane.head() if lane else None
-
-    def _target(self, lane: Lane) -> Target | None:
-        if lane.target or not self._runtime:
-            return lane.target
-        # A lane from JOBDIR, which Scrapy's own queue may have filled with several origins.
-        head = lane.head()
-        return self._runtime.targets.of(head) if head else None
-
-    def _lane(self, key: str) -> Lane:
-        return self._lanes.get(key) or self._open(key, self.pqfactory(key))
-
-    def _open(self, key: str, queue: ScrapyPriorityQueue) -> Lane:
-        lane = self._lanes[key] = Lane(key, queue)
-        self.pqueues[key] = queue
-        return lane
-
-    def _settle(self, lane: Lane) -> None:
-        """After a change: file the lane by its priority, or close it if it is empty."""
-        if lane.size:
-            if not lane.hold:
-                self._awake.file(lane)
-            return
-        self._awake.remove(lane)
-        del self._lanes[lane.key], self.pqueues[lane.key]
-        lane.queue.close()
-        if self.key:
-            with suppress(OSError):
-                Path(lane.queue.key).rmdir()
-
-    def _sleep(self, lane: Lane, hold: Hold) -> None:
-        def wake() -> None:
-            if lane.hold is hold:
-                lane.hold = None
-                self._asleep -= 1
-                self._awake.file(lane)
-                # Its turn has come: it must not wait behind thousands of hosts not yet begun.
-                self._awake.send_to(lane, back=False)
-                self._internals.wake_engine()
-
-        self._awake.remove(lane)
-        self._asleep += lane.hold is None
-        lane.hold = hold
-        hold.event.subscribe(wake)
-
-    def _held(self) -> Iterator[tuple[Hold, int]]:
-        return ((lane.hold, lane.size) for lane in self._lanes.values() if lane.hold)
+        queue = self._unread[-1] if self._unread else self._ready.next()
+        return queue.head() if isinstance(queue, _HostQueue) and queue.size else None
 
     def close(self) -> dict[str, list[int]]:
-        for lane in self._lanes.values():
-            for request in lane.front:
+        for queue in self._queues.values():
+            for request in queue.front:
                 try:
-                    lane.queue.push(request)
+                    queue.requests.push(request)
                 except ValueError:  # a middleware has since put something in its meta
                     stats_of(self.crawler).inc_value("scheduler/unserializable")
-        self._lanes, self._awake, self._size = {}, Rota(), 0
+        self._queues, self._unread, self._size = {}, [], 0
         return super().close()
 
     def __len__(self) -> int:
         return self._size
 
     def __contains__(self, slot: str) -> bool:
-        return any(lane.slot == slot for lane in self._lanes.values())
+        return any(queue.slot == slot for queue in self._queues.values())

@@ -7,15 +7,17 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 
-from ..policy.judgement import JUDGED, Decision
+from ..policy.judgement import Decision
 from ..policy.settings import Policy
 from ..policy.snapshot import Snapshot
 from ..protocol.host import on_mirror
 from ..reporting.log import Report
+from .directives import JUDGED
+from .driver import RequestTicket
 from .merges import Merges
 from .requeue import unfiltered_once
 from .robots.sites import Sites
-from .seam import Internals
+from .seam.engine import Result
 from .targets import Targets
 
 ORIGINAL_URL = "rep_original_url"
@@ -34,11 +36,8 @@ _NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domai
 
 
 class Rewriter:
-    def __init__(
-        self, crawler: Crawler, internals: Internals, targets: Targets, sites: Sites, report: Report
-    ) -> None:
+    def __init__(self, crawler: Crawler, targets: Targets, sites: Sites, report: Report) -> None:
         self._crawler = crawler
-        self._internals = internals
         self._targets = targets
         self._sites = sites
         self._report = report
@@ -51,15 +50,16 @@ class Rewriter:
             del request.meta[_TRAIL]
             request.meta.pop(ORIGINAL_URL, None)
 
-    def rewritten(self, request: Request, decision: Decision) -> Request | None:
-        """The request to schedule in the place of *request*, if there is one."""
+    def rewritten(self, ticket: RequestTicket, decision: Decision) -> Request | None:
+        """The request to schedule in the place of the ticket's, if there is one."""
         if not decision.clean_url and not decision.mirror_url:
             return None
+        request = ticket.request
         trail = request.meta.get(_TRAIL, {})
         # A Splash request holds its URL a second time, in its arguments.
         if trail.get("stay") or "splash" in request.meta:
             return None
-        if self._internals.bypasses_scheduler(request):
+        if not ticket.is_scheduled:
             return None
         been = {*request.meta.get("redirect_urls", ()), *trail.get("left", ())}
 
@@ -92,9 +92,8 @@ class Rewriter:
         anywhere = request.meta.get("allow_offsite")
         if offsite and spider and not (anywhere or offsite.should_follow(Request(mirror), spider)):
             return False
-        target = self._targets.of_url(mirror)
-        site = self._sites.peek(target.origin) if target else None
-        host = site.snapshot.robots.host if site and site.snapshot else None
+        site = self._sites.peek(mirror)
+        host = site.robots.host if site else None
         return not (host and on_mirror(mirror, host))
 
     def _to_mirror(self, request: Request, mirror: str) -> Request:
@@ -104,6 +103,13 @@ class Rewriter:
         for key in _NOT_FOR_A_MIRROR:
             moved.meta.pop(key, None)
         return moved
+
+    def ended(self, ticket: RequestTicket, result: Result) -> Result:
+        if isinstance(result, Response):
+            return self.answered(ticket.request, result) or result
+        if isinstance(result, Request):
+            self.redirected(ticket.request, result)
+        return result
 
     def redirected(self, request: Request, onward: Request) -> None:
         """Carry the trail over a redirect, and keep one that comes back out of the dupefilter."""
@@ -161,9 +167,8 @@ class Rewriter:
                 self._crawler.engine.crawl(self._original(request))
 
     def _starts_where_we_merge(self, request: Request) -> bool:
-        target = self._targets.of_url(request.meta["redirect_urls"][-1])
-        site = self._sites.peek(target.origin) if target else None
-        return bool(target and site and _may_merge(target.policy, site.snapshot))
+        site = self._sites.peek(request.meta["redirect_urls"][-1])
+        return bool(site and _may_merge(site.policy, site.snapshot))
 
     def _settle(self, request: Request, last: list[str], *, gave_page: bool) -> list[Request]:
         chain = [*request.meta.get("redirect_urls", ()), *last]

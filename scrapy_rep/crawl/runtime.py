@@ -1,89 +1,107 @@
-"""The parts that serve one crawl, joined to each other and to Scrapy's engine."""
+"""The parts that serve one crawl, joined to each other, and their start and end."""
 
 import logging
-from functools import partial
-from time import time
+from time import monotonic
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.http import Response
+from scrapy.exceptions import IgnoreRequest
 
-from ..policy.judgement import JUDGED, Judged
-from ..policy.outcome import Answer, retry_after
+from ..policy.judgement import Judged
+from ..policy.outcome import Answer
 from ..policy.settings import Policies
+from ..politeness.lines import Wait
 from ..reporting.audit.writer import AuditTrail
 from ..reporting.log import Report
+from ..signals import request_refused
+from ..store.interface import BEAT
+from .driver import Driver, RequestTicket
 from .dry_run import ProjectRobots
-from .errors import Interrupted
-from .fleet import Fleet
-from .holds import Holds
+from .errors import ForbiddenByRobots, Interrupted
 from .lifetime import Lifetime
-from .pacer import Pacer
 from .parser import RepRobotParser
 from .rewriting import Rewriter
 from .robots.fetch import Fetcher
 from .robots.shared import SharedFetcher
 from .robots.sites import Site, Sites
 from .robots.transfer import ATTEMPT, Transfers
-from .seam import ROBOTS_PARSED, Download, Internals, Result
-from .targets import Target, Targets
+from .seam.engine import ROBOTS_PARSED, Engine, Hooks, stats_of
+from .seam.slots import Slots
+from .sharing import Sharing
+from .targets import Targets
+from .waits import WaitLog
+from .wire import Wire
+
+_FOR_START_REQUESTS = 2.0
 
 
 class Runtime:
     def __init__(self, crawler: Crawler, policies: Policies) -> None:
-        base, settings = policies.base, crawler.settings
+        base, concurrency = policies.base, crawler.settings.getint("CONCURRENT_REQUESTS")
         self._crawler = crawler
         self._policies = policies
-        self.started = False
+        self.has_queue = self._has_started = False
+        self.returning: tuple[object, object] | None = None
+        """A request that the engine is about to schedule again, and the queue that it left."""
+        self._filled_at: float | None = None
         self.lifetime = lifetime = Lifetime()
-        self.internals = internals = Internals(crawler)
+        self.engine = engine = Engine(crawler)
         self.targets = targets = Targets(crawler, policies)
-        self.report = Report(crawler)
+        self.report = report = Report(stats_of(crawler), lambda: crawler.spider)
         self.project_robots = ProjectRobots(crawler)
         self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
-        self._fleet = fleet = Fleet(base.redis_url, crawler, lifetime) if base.redis_url else None
-        self.fetcher = Fetcher(crawler, targets, lifetime)
-        self._transfers = Transfers(crawler, lifetime)
-        self.sites = Sites(
-            SharedFetcher(self.fetcher, fleet, lifetime) if fleet else self.fetcher,
-            targets,
-            lifetime,
-            self._loaded,
-            base.cache_size,
-            settings.getint("RETRY_TIMES") if settings.getbool("RETRY_ENABLED") else 0,
-        )
-        self.pacer = Pacer(crawler, internals, lifetime, fleet, base.cache_size)
-        self.holds = Holds(crawler, internals, lifetime, self.sites, self.pacer)
-        self.rewriter = Rewriter(crawler, internals, targets, self.sites, self.report)
-        crawler.signals.connect(self.start, signals.spider_opened)
+        self._sharing = sharing = Sharing(base.redis_url, lifetime, report)
+        self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
+        self.wire = Wire(crawler, driver, targets, report)
+        self.transfers = Transfers(crawler, engine, lifetime)
+        self.fetcher = Fetcher(crawler, engine, targets, lifetime)
+        source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
+        self.sites = Sites(crawler, source, driver, engine, targets, lifetime, report, self._loaded)
+        self.rewriter = Rewriter(crawler, targets, self.sites, report)
+        self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
-    def start(self) -> None:
-        if self.started:
+    def start(self, hooks: Hooks) -> None:
+        if self._has_started:
             return
-        self.internals.watch(self)
-        self.started = True
-        if self._fleet:
-            self._fleet.start()
+        try:
+            self.engine.hook(hooks)
+        except RuntimeError as error:
+            self._stop(error, "rep_unsupported_scrapy")
+            raise Interrupted from error
+        self._has_started = True
+        self.driver.slots = Slots(self._crawler)
+        self._beat()
+        self.lifetime.every(BEAT, self._beat)
         if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
-            self.lifetime.every(interval, self.holds.log_waiting)
+            self.lifetime.every(interval, lambda: self._waits.log("Holding", monotonic()))
 
-    async def _loaded(self, site: Site, target: Target, answer: Answer, request: Request) -> None:
-        assert site.snapshot
-        self.report.loaded(site, target.policy, answer)
-        if site.failures and site.has_good_copy:
-            return
-        if self._audit and site.snapshot.sha256:
+    def _beat(self) -> None:
+        self._sharing.beat()
+        self.driver.beat()
+        self.engine.trim_connections()
+        self._waits.update()
+
+    def may_start(self) -> bool:
+        """As the cache fills, start requests get a moment to come: some are for its origins."""
+        if not self.driver.frontier.origins.is_full or not self.engine.is_reading_start():
+            return True
+        if self._filled_at is None:
+            self._filled_at = monotonic()
+            self.lifetime.later(_FOR_START_REQUESTS + BEAT / 10, self.engine.wake)
+        return monotonic() > self._filled_at + _FOR_START_REQUESTS
+
+    async def _loaded(self, site: Site, answer: Answer, digest: str | None, page: Request) -> None:
+        if self._audit and digest:
             try:
-                self._audit.store_file(site.snapshot.sha256, answer)
+                self._audit.store_file(digest, answer)
             except OSError as error:
-                self._audit_failed(error)
-        if target.policy.dry_run:
-            site.project_parser = self.project_robots.parse(answer)
+                self._stop(error, "rep_audit_failed")
+        site.project_parser = self.project_robots.parse(site.policy, answer)
         if ROBOTS_PARSED and not answer.error:
-            parser = site.project_parser or RepRobotParser(site.snapshot.robots, self._policies)
+            parser = site.project_parser or RepRobotParser(site.robots, self._policies)
             await self._crawler.signals.send_catch_log_async(
-                ROBOTS_PARSED, robotparser=parser, request=request
+                ROBOTS_PARSED, robotparser=parser, request=page
             )
 
     def record(self, now: float, url: str, judged: Judged, moved_to: str | None = None) -> None:
@@ -92,63 +110,54 @@ class Runtime:
             try:
                 self._audit.write(now, url, judged, moved_to)
             except OSError as error:
-                self._audit_failed(error)
+                self._stop(error, "rep_audit_failed")
                 raise Interrupted from error
 
-    def _audit_failed(self, error: OSError) -> None:
+    def refusal(self, request: Request, judged: Judged, message: str) -> ForbiddenByRobots:
+        """Signal a refusal, and return the error for the errback."""
+        assert judged.decision and judged.decision.reason and judged.snapshot
+        reason, verdict = judged.decision.reason, judged.decision.verdict
+        stats_of(self._crawler).inc_value("robotstxt/forbidden")
+        self._crawler.signals.send_catch_log(
+            request_refused,
+            request=request,
+            spider=self._crawler.spider,
+            reason=reason,
+            verdict=verdict,
+        )
+        error = ForbiddenByRobots(message, reason, verdict)
+        error.__cause__ = judged.snapshot.error
+        return error
+
+    def note_parked(self, ticket: RequestTicket) -> None:
+        if not self.has_queue and ticket.line and ticket.line.why is not Wait.RULES:
+            self._waits.log_cost()
+
+    def note_error(self, request: Request, error: Exception) -> None:
+        """An exception in our own code must not be taken for the site's failure."""
+        if ATTEMPT in request.meta and not isinstance(error, IgnoreRequest):
+            request.meta[ATTEMPT].bug = error
+        elif not isinstance(error, IgnoreRequest):
+            self.report.crashed(error)
+
+    def _stop(self, error: Exception, reason: str) -> None:
         if not self.lifetime.closing and self._crawler.engine:
             self.report.log(logging.ERROR, f"Stopping the crawl: {error}")
-            self.lifetime.spawn(self._crawler.engine.close_spider_async(reason="rep_audit_failed"))
+            self.lifetime.spawn(self._crawler.engine.close_spider_async(reason=reason))
+            self.start_closing()
 
-    async def on_wire(self, request: Request, download: Download) -> Response:
-        target = self.targets.of(request)
-        if not target:
-            return await download(request)
-        is_page = ATTEMPT not in request.meta
-        if not is_page:
-            download = partial(self._transfers.send, download=download)
-        elif judged := JUDGED.get(request):
-            self.report.check_sent_agent(request, judged)
-        if target.host in self.pacer.hosts and not target.policy.dry_run:
-            response = await self.pacer.send(target.host, request, download, is_page)
-        else:
-            response = await download(request)
-        if response.status in (429, 503) and is_page and target.policy.obey:
-            self._pause(target, response)
-        return response
-
-    def _pause(self, target: Target, response: Response) -> None:
-        asked = retry_after(response.headers.get("Retry-After"), time())
-        if seconds := min(asked or 0, target.policy.max_delay):
-            self.report.paused(self.sites.peek(target.origin), target, response.status, seconds)
-            if not target.policy.dry_run:
-                self.pacer.pause(target.host, seconds)
-
-    def on_exit(self, result: Result, request: Request) -> Result:
-        if isinstance(result, Response):
-            result = self.rewriter.answered(request, result) or result
-        elif isinstance(result, Request):
-            self.rewriter.redirected(request, result)
-        elif isinstance(result.value, Interrupted) and ATTEMPT not in request.meta:
-            if self.internals.bypasses_scheduler(request):
-                self.report.count("interrupted")
-            else:
-                result = self.holds.turn_back(request)
-        if result is not request:
-            self.sites.forget(request)
-        self.holds.left(request)
-        return result
-
-    def on_closing(self) -> None:
+    def start_closing(self) -> None:
         if not self.lifetime.closing:
+            self._waits.log("Closing with", monotonic())
             self.lifetime.close()
-            self.holds.log_waiting()
-            self.pacer.close()
+            self.driver.tell(self.driver.frontier.close)
+            if self._has_started:
+                self.driver.slots.flush()
 
     def _closed(self) -> None:
-        self.on_closing()
+        self.start_closing()
+        self._waits.update()
         self.report.close()
+        self._sharing.close()
         if self._audit:
             self._audit.close()
-        if self._fleet:
-            self._fleet.close()

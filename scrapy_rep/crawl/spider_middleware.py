@@ -51,11 +51,9 @@ class RepSpiderMiddleware:
             # Asking for the same page again is a retry, not a link.
             if output is None or mark not in marks or (is_request and output.url == response.url):
                 return True
-            target = runtime.targets.of_url(response.url) if runtime else None
-            if runtime and target:
-                runtime.report.dropped(
-                    runtime.sites.peek(target.origin), policy, response.url, mark
-                )
+            if runtime and (target := runtime.targets.of_url(response.url)):
+                site = runtime.sites.peek(response.url)
+                (site.report if site else runtime.report.site(target)).dropped(response.url, mark)
             return policy.dry_run
 
         return keep

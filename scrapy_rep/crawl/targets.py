@@ -1,40 +1,22 @@
 """Whom a request is for, and who is asking."""
 
 import re
-from functools import lru_cache
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from functools import lru_cache, partial
+from urllib.parse import urlparse
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.python import to_unicode
 
 from ..policy.settings import Policies, Policy
-from ..protocol.host import ascii_name, join_origin
+from ..policy.targets import Target
 
 VIA_SPLASH = "_rep_via_splash"
 
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.I).match
 _BLANKS = "".join(map(chr, range(0x21)))
 _BREAKS = re.compile("[\t\r\n]")
-_USER_INFO = re.compile(r"^([\w+.-]+://)[^/?#]*@")
-
-
-class Target(NamedTuple):
-    origin: str
-    host: str
-    policy: Policy
-    bypass: bool
-    """robots.txt is not asked, because of the request's meta or the site's ROBOTSTXT_OBEY."""
-
-
-def without_credentials(url: str) -> str:
-    return _USER_INFO.sub(r"\1", url) if "@" in url else url
-
-
-def host_of(url: str) -> str:
-    name = urlsplit(url).hostname or ""
-    return ascii_name(name) or name
+_EMPTY_PART = re.compile(r"[;?](?:#|$)|;\?").search
 
 
 def _is_for_splash(request: Request) -> bool:
@@ -48,11 +30,17 @@ def page_url(request: Request) -> str:
     return url.strip(_BLANKS) if url.isprintable() else _BREAKS.sub("", url.strip(_BLANKS))
 
 
+def url_on_the_wire(request: Request) -> str | None:
+    """Twisted leaves out a ";" or "?" with nothing after it. Return the URL if that changes it."""
+    url = request.url
+    is_changed = (";" in url or "?" in url) and _EMPTY_PART(url) and not _is_for_splash(request)
+    return urlparse(page_url(request)).geturl() if is_changed else None
+
+
 class Targets:
     def __init__(self, crawler: Crawler, policies: Policies) -> None:
         self._crawler = crawler
-        self._policies = policies
-        self._resolve = lru_cache(maxsize=1024)(self._resolve_authority)
+        self._resolve = lru_cache(maxsize=1024)(partial(Target.of, policies))
         self._default_agent: str | None = None
 
     def of_url(self, url: str, bypass: bool = False) -> Target | None:
@@ -64,16 +52,6 @@ class Targets:
         # On its own request scrapy-splash sets dont_obey_robotstxt, which is not the user's word.
         bypass = bool(request.meta.get("dont_obey_robotstxt")) and not _is_for_splash(request)
         return self.of_url(page_url(request), bypass)
-
-    def _resolve_authority(self, authority: str, bypass: bool) -> Target:
-        try:
-            parts = urlsplit(authority)
-            host = host_of(authority)
-            origin = join_origin(parts.scheme, host, parts.port)
-        except ValueError:  # fetching its robots.txt will fail, and say why
-            origin = host = without_credentials(authority).lower()
-        policy = self._policies.of(host)
-        return Target(origin, host, policy, bypass or not policy.obey)
 
     def user_agent(self, request: Request | None) -> str:
         """The header that Scrapy's own middlewares are going to send."""

@@ -3,9 +3,6 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
-
-from scrapy import Request
 
 from ..protocol.host import on_mirror
 from ..protocol.lines import NOINDEX, Line
@@ -54,10 +51,6 @@ class Judged(NamedTuple):
     robot: str
     snapshot: Snapshot | None = None
     decision: Decision | None = None
-
-
-JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
-"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
 
 
 def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) -> Decision:

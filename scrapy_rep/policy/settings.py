@@ -10,8 +10,6 @@ from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
-from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
-
 from ..protocol.content_signals import PURPOSES
 from ..protocol.host import ascii_name
 from ..protocol.rules import FIRST_MATCH, MODES
@@ -180,19 +178,14 @@ def _unknown(name: str, where: str = "") -> str:
     return f"Unknown setting {name}{where} is ignored. Did you mean {nearest}?"
 
 
-def is_dry_run(settings: BaseSettings) -> bool:
+def is_dry_run(settings: Mapping[Any, Any]) -> bool:
     return bool(_read("REP_DRY_RUN", _boolean, settings.get("REP_DRY_RUN", False)))
-
-
-def is_chosen(settings: BaseSettings, name: str) -> bool:
-    """Whether the project set *name*, rather than Scrapy or an add-on."""
-    return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
 
 
 class Policies:
     """The policy of the whole crawl, and of each site in ``REP_SITES``."""
 
-    def __init__(self, settings: BaseSettings) -> None:
+    def __init__(self, settings: Mapping[Any, Any]) -> None:
         self._warnings = [
             _unknown(name)
             for name in map(str, settings)

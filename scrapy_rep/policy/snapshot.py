@@ -32,6 +32,8 @@ class Snapshot:
     """What happened, where there are no rules."""
     error: BaseException | None = None
 
+    weight: int = 10_000
+
     @classmethod
     def of(cls, answer: Answer) -> "Snapshot":
         if answer.outcome is not Outcome.RULES:

@@ -33,6 +33,8 @@ class Frontier:
         self.origins = Origins(cache_size)
         self.turns = Turns(self.waiters, self.outbox, self.floors_moved.append)
         self._max_starting = max_starting
+        self._unpaced_at = -inf
+        """The last reply from any host with no delay: it may turn out to have been one with."""
         self._starting: dict[Origin, float] = {}
         self._backlog: OrderedDict[Origin, None] = OrderedDict()
 
@@ -80,9 +82,9 @@ class Frontier:
             origin.closed, self._backlog[origin] = Wait.ROOM, None
             return origin
         host = self.turns.find(queue.host, now)
-        if not host or host.turn or host.tickets:
-            return host
-        return None if (origin and not origin.is_paced) or self.turns.is_open(host, now) else host
+        if not host or (origin and not origin.is_paced):
+            return None
+        return host if host.turn or host.tickets or not self.turns.is_open(host, now) else None
 
     def _has_room(self, stretch: bool = False) -> bool:
         origins = self.origins
@@ -115,7 +117,7 @@ class Frontier:
             self.arrived(ticket, origin.name if origin else None)
             if origin and origin.closed:
                 origin.samples -= 1
-            elif origin and not origin.weight:
+            elif origin and (not origin.weight or (host and not origin.is_paced)):
                 origin.closed, origin.opener = Wait.RULES, ticket
             elif host:
                 self.turns.give(host, ticket, now)
@@ -129,15 +131,15 @@ class Frontier:
     # robots.txt.
 
     def loading(self, origin: Origin, now: float) -> None:
-        origin.opener = None
         self.origins.use(origin.name, origin.host)
         self._start(origin, now)
 
-    def sample(self, origin: Origin) -> None:
+    def sample(self, origin: Origin, now: float) -> None:
         """Let some more of a loading origin's requests come as far as the middleware."""
         if origin.closed is Wait.RULES:
             origin.samples = _SAMPLES
             self.waiters.wake_queues(origin, _SAMPLES)
+            self.waiters.account(origin, Wait.RULES, now)
 
     def rules_known(self, origin: Origin, weight: int, now: float) -> None:
         """A load has ended, however. Any delay that it brought has been set."""
@@ -152,6 +154,8 @@ class Frontier:
         """With new rules comes *visited_at*, when the server last answered for robots.txt."""
         host = self.turns.add(origin.host, now) if delay else self.turns.find(origin.host, now)
         if host:
+            if not host.floor:
+                host.gaps.visit(self._unpaced_at)
             if visited_at is not None:
                 host.gaps.visit(visited_at)
             self.turns.set_floor(host, origin.name, group, delay, now, alone=visited_at is not None)
@@ -182,10 +186,11 @@ class Frontier:
         assert origin
         origin.opens_at = min(origin.opens_at, now + seconds)
         self.waiters.timers.set(origin, origin.opens_at)
-        self._wait_at(origin, origin.closed or Wait.HOURS, ticket, now)
+        is_loading = origin.closed is Wait.RULES and not origin.opener
+        self._wait_at(origin, Wait.RULES if is_loading else Wait.HOURS, ticket, now)
 
     def _wait_at(self, origin: Origin, why: Wait, ticket: Ticket, now: float) -> None:
-        origin.closed = why
+        origin.closed, origin.opener = why, None
         self.waiters.park(ticket, origin)
         self.waiters.account(origin, why, now)
         if host := self.turns.hosts.get(ticket.host):
@@ -196,6 +201,8 @@ class Frontier:
         origin, host = ticket.origin, self.turns.find(ticket.host, now)
         if origin:
             origin.is_paced = True
+            if origin.opener is ticket:
+                self._open(origin, now)
         if host and not self._may_pass(host, ticket, bool(host.turn or host.tickets), now):
             return
         ticket.move(ADMITTED)
@@ -224,11 +231,13 @@ class Frontier:
         return False
 
     def headers(self, ticket: Ticket, retry_after: float, is_sample: bool, now: float) -> None:
-        """The reply has begun. Its status is told only later, so any Retry-After holds meanwhile."""
+        """The reply has begun. Its status comes only later, so any Retry-After holds meanwhile."""
         ticket.move(ANSWERED)
         host = (
             self.turns.add(ticket.host, now) if retry_after else self.turns.hosts.get(ticket.host)
         )
+        if not host or not host.floor:
+            self._unpaced_at = now
         if not host:
             return
         if ticket.sent_at > -inf:
@@ -245,7 +254,7 @@ class Frontier:
         if ticket.pause_until > -inf:
             host = self.turns.hosts[ticket.host]
             host.doubts = tuple(other for other in host.doubts if other is not ticket)
-            self.turns.snooze(ticket.host, ticket.pause_until if is_busy else -inf, now, share=True)
+            self.turns.snooze(host, ticket.pause_until if is_busy else -inf, now)
 
     def finished(self, ticket: Ticket, now: float) -> None:
         phase, origin, line = ticket.phase, ticket.origin, ticket.line
@@ -258,9 +267,9 @@ class Frontier:
         if phase is not ANSWERED and (host := self.turns.hosts.get(ticket.host)):
             self.turns.leave(host, ticket, now)
         if origin:
-            if origin.opener is ticket:  # another middleware ended it, so the next one goes
+            if origin.opener is ticket:
                 self._open(origin, now)
-            elif phase in (LEASED, PARKED) and not origin.closed:
+            if phase in (LEASED, PARKED) and not origin.closed:
                 origin.is_used = True
             self._release(origin)
 

@@ -8,10 +8,10 @@ from ..store.interface import BEAT, IN_USE, LEASE, Operation, Release, Renew, Ta
 from .gaps import PATIENCE
 from .host import Host
 
-MAX_AHEAD = 128
+MAX_AHEAD = 64
 """Leases taken for queues and not used yet. More would go stale while they waited for the CPU."""
 
-_MAX_UNUSED = 2.0
+_MAX_UNUSED = 1.0
 _MIN_POLL = 0.02
 
 

@@ -40,7 +40,7 @@ class Origin(Line):
         self.closed: Wait | None = None
         self.opens_at = inf
         self.opener: Ticket | None = None
-        """The first ticket, which goes as far as the middleware to have robots.txt fetched."""
+        """The others stay behind this one until it is known what they have to wait for."""
         self.samples = 0
         """How many more may go as far, to show their proxy."""
         self.is_used = False

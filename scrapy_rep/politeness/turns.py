@@ -15,6 +15,8 @@ RETIRE_AFTER = 30.0
 _IN_MIDDLEWARES = 0.25
 """Seconds for which a ticket keeps its turn from those in the downloader. A middleware that logs
 in holds the page until its own request to the host is done."""
+_ECHO = 0.05
+"""By this much a snooze of our own seems longer when it comes back from the store."""
 _QUEUES_WOKEN = 4
 """Enough for priorities to decide between a host's origins, however many slots it has."""
 
@@ -69,12 +71,18 @@ class Turns:
             self._on_floor(host.name)
             self.advance(host, now)
 
-    def snooze(self, name: str, until: float, now: float, *, share: bool) -> None:
-        host = self.add(name, now)
-        host.snoozed_until = max(host.snoozed_until, until)
-        if share and until > now:
-            self._outbox.append(Snooze(name, until - now))
+    def snooze(self, host: Host, until: float, now: float) -> None:
+        if until > now:
+            host.snoozed_until = max(host.snoozed_until, until)
+            self._outbox.append(Snooze(host.name, until - now))
         self.advance(host, now)
+
+    def snoozes_read(self, snoozes: dict[str, float], now: float) -> None:
+        for name, seconds in snoozes.items():
+            host = self.add(name, now)
+            if now + seconds > host.snoozed_until + _ECHO:
+                host.snoozed_until = now + seconds
+                self.advance(host, now)
 
     def lease_answered(self, name: str, wait: float, now: float) -> None:
         if host := self.hosts.get(name):

@@ -9,7 +9,8 @@ from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 import scrapy_rep
 
 from ..crawling import BUILT_IN, BY_HAND, Probe, crawl
-from ..servers import Reply, robots
+from ..servers import Reply, gaps, robots
+from .test_pacing import JustBeforeFour
 
 BOTH_WAYS = pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by hand"])
 
@@ -186,12 +187,43 @@ def test_the_robots_name(serve, settings, headers, attributes, sent):
 
 class LateAgent:
     def process_request(self, request):
-        request.headers["User-Agent"] = HEADER
+        if not request.url.endswith("/robots.txt"):
+            request.headers["User-Agent"] = HEADER
 
 
-def test_a_later_middleware_that_changes_the_group_is_warned_of_once(serve):
-    result = crawl(serve(NAMED).urls(3), {"DOWNLOADER_MIDDLEWARES": {LateAgent: 600}})
-    assert len(result.logged("ROBOTSTXT_USER_AGENT", "WARNING")) == 1
+LATE = {"DOWNLOADER_MIDDLEWARES": {LateAgent: 600}}
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "reasons"),
+    [
+        (NAMED, {}, ["disallow"] * 3),
+        ("Disallow: /; User-agent: ExampleBot; Allow: /", {}, ["disallow"] * 3),
+        ("User-agent: ExampleBot; Noindex: /", {}, ["noindex"] * 3),
+        ("User-agent: ExampleBot; Disallow: /other", {}, []),
+        (NAMED, {"ROBOTSTXT_USER_AGENT": "Mine"}, []),
+        (NAMED, {"REP_DRY_RUN": True}, []),
+    ],
+)
+def test_a_name_that_a_later_middleware_sends_is_judged_too(serve, file, settings, reasons):
+    site = serve(file)
+    result = crawl(site.urls(3), LATE | settings)
+    assert (result.reasons, len(site.pages)) == (reasons, 3 - len(reasons))
+    assert result.stats.get("rep/dry_run/refused/disallow", 0) == 3 * ("REP_DRY_RUN" in settings)
+
+
+def test_a_later_names_delay_and_marks_hold(serve):
+    site = serve("User-agent: ExampleBot; Crawl-delay: 0.2; Nosnippet: /")
+    result = crawl(site.urls(4), LATE)
+    assert [page.directives.nosnippet for page in result.pages] == [True] * 4
+    assert min(gaps(site)) >= 0.2
+
+
+def test_a_later_names_hours_hold(serve):
+    site = serve("User-agent: ExampleBot; Visit-time: 0400-0845")
+    result = crawl(site.urls(3), LATE, JustBeforeFour)
+    assert len(result.pages) == 3
+    assert site.hits[1].time >= result.notes[0] + 1.5
 
 
 def test_rep_sites(serve):

@@ -1,57 +1,14 @@
 """Several processes and a real Redis."""
 
-import shutil
-import socket
-import subprocess
 import threading
 import time
 
 import pytest
-import redis
 from scrapy import Request
 from scrapy_redis.spiders import RedisSpider
 
-from ..conftest import needs
 from ..crawling import Crawl, Probe, crawl
-from ..servers import Reply, free_port, gaps, robots, wait_until
-
-PASSWORD = "s3cret-word"
-
-
-class RedisServer:
-    def __init__(self, program, folder):
-        self.port = free_port()
-        self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
-        self.settings = {"REP_REDIS_URL": self.url}
-        self.client = redis.Redis.from_url(self.url)
-        options = {"port": self.port, "bind": "127.0.0.1", "save": "", "dir": folder}
-        options["requirepass"] = PASSWORD
-        self._command = [program, *(str(x) for k, v in options.items() for x in (f"--{k}", v))]
-
-    def start(self):
-        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
-        wait_until(self._listens)
-
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
-    def ours(self, kind=""):
-        return self.client.keys(f"scrapy-rep:v1:{kind}*")
-
-
-@pytest.fixture
-def store(tmp_path):
-    program = needs("redis-server", shutil.which("redis-server"), "apt-get install redis-server")
-    server = RedisServer(program, tmp_path)
-    server.start()
-    yield server
-    server.client.close()
-    server.stop()
+from ..servers import PASSWORD, Reply, free_port, gaps, robots, wait_until
 
 
 def test_three_processes_make_one_fetch_and_no_short_gap(serve, store):

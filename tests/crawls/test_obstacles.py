@@ -1,13 +1,17 @@
 """The web as it is: cookie walls, firewalls, blips and odd URLs."""
 
+import itertools
+import json
 import socket
 import time
+from datetime import datetime
+from importlib import import_module
 
 import pytest
 import scrapy
 
-from ..crawling import Crawl, Probe, crawl
-from ..servers import Reply, redirect, robots, wait_until
+from ..crawling import BY_HAND, Crawl, Probe, crawl
+from ..servers import Reply, free_port, redirect, robots, wait_until
 from .test_fetching import FILE, PATIENT, assert_obeyed, both
 from .test_projects import cached
 from .test_shutdown import Filling
@@ -141,3 +145,95 @@ def test_the_fetch_takes_the_meta_keys_that_it_is_told_to(serve, settings, taken
     request = {"url": site.url(), "meta": {"impersonate": "chrome", "mine": 1}}
     crawl([request], {**settings, "DOWNLOADER_MIDDLEWARES": {MetaHeaders: 600}})
     assert [hit.headers["X-Meta"] for hit in site.hits] == [taken, taken, "impersonate mine"]
+
+
+@pytest.mark.parametrize("path", ["/no;", "/no;?a"])
+def test_a_url_is_judged_without_the_empty_part_that_twisted_drops(serve, path):
+    site = serve("Disallow: /no$; Disallow: /no?")
+    assert (crawl([site.url(path)]).reasons, site.pages) == (["disallow"], [])
+
+
+class Rotating:
+    """Gives a request that has no proxy, or that is retried, the next one."""
+
+    def __init__(self, proxies):
+        self.proxies = itertools.cycle(proxies)
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler.settings["PROXIES"])
+
+    def process_request(self, request):
+        if "proxy" not in request.meta or request.meta.get("retry_times"):
+            request.meta["proxy"] = next(self.proxies)
+
+
+@pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by hand"])
+@pytest.mark.parametrize("set_by", ["the spider", 50, 610])
+def test_one_dead_proxy_loses_no_site(serve, way, set_by):
+    live = serve("Disallow: /no")
+    proxies = [f"http://127.0.0.1:{free_port()}", *[live.origin] * 3]
+    requests = [{"url": f"http://site.invalid/{n}"} for n in range(12)]
+    if set_by == "the spider":
+        for request, proxy in zip(requests, itertools.cycle(proxies)):
+            request["meta"] = {"proxy": proxy}
+    order = 610 if set_by == "the spider" else set_by
+    middlewares = {**way.get("DOWNLOADER_MIDDLEWARES", {}), Rotating: order}
+    settings = {**way, "DOWNLOADER_MIDDLEWARES": middlewares, "PROXIES": proxies, "RETRY_TIMES": 9}
+    result = crawl(requests, settings)
+    assert (len(result.pages), result.errors) == (12, [])
+    assert live.robots_fetches == 1
+
+
+def test_a_cached_file_past_its_lifetime_serves_only_cached_pages(serve, tmp_path):
+    site = serve([robots("Disallow:"), FILE])
+    crawl([site.url("/old")], cached(tmp_path))
+    stored_by = time.time()
+    stale = {**cached(tmp_path), "REP_CACHE_TTL": 0.01, "REP_AUDIT_DIR": str(tmp_path / "audit")}
+    assert crawl([site.url("/old")], stale).urls == [site.url("/old")]
+    assert site.paths == ["/robots.txt", "/old"]
+    [about] = (tmp_path / "audit" / "robots").glob("*.json")
+    assert datetime.fromisoformat(json.loads(about.read_text())["fetched"]).timestamp() < stored_by
+    assert crawl([site.url("/old")], stale, then=[site.url("/no")]).reasons == ["disallow"]
+    assert site.paths == ["/robots.txt", "/old", "/robots.txt"]
+
+
+def test_a_stale_cached_file_lets_no_new_page_out_while_the_site_is_in_trouble(serve, tmp_path):
+    site = serve([robots("Disallow:"), Reply("", 503)])
+    crawl([site.url("/old")], cached(tmp_path))
+    stale = {**cached(tmp_path), "REP_CACHE_TTL": 0.01, "REP_UNREACHABLE_WAIT": 0}
+    result = crawl([site.url("/new")], stale, then=[site.url("/old")])
+    assert (result.reasons, result.urls) == (["unreachable"], [site.url("/old")])
+    assert site.pages == ["/old"]
+
+
+class Uncaching:
+    def process_request(self, request):
+        if request.url.endswith("/no"):
+            request.meta["dont_cache"] = True
+
+
+def test_a_page_that_leaves_the_cache_after_our_look_is_judged_by_todays_file(serve, tmp_path):
+    site = serve([robots("Disallow:"), FILE])
+    crawl([site.url("/no")], cached(tmp_path))
+    settings = {**cached(tmp_path), "REP_CACHE_TTL": 0.01}
+    result = crawl([site.url("/no")], settings | {"DOWNLOADER_MIDDLEWARES": {Uncaching: 800}})
+    assert (result.reasons, site.pages) == (["disallow"], ["/no"])
+
+
+class Faulty(Probe):
+    async def start(self):
+        setattr(import_module("scrapy_rep.crawl.robots." + self.module), self.function, None)
+        async for request in super().start():
+            yield request
+
+
+@pytest.mark.parametrize(
+    ("module", "function"), [("transfer", "outcome"), ("fetch", "_answer"), ("sites", "judge")]
+)
+def test_a_fault_of_ours_is_logged_and_never_taken_for_the_sites(serve, module, function):
+    site, settings = serve("Disallow: /no"), {**PATIENT, "REP_ON_UNREACHABLE": "allow"}
+    result = crawl(both(site), settings, Faulty, module=module, function=function, may_fail=True)
+    assert (site.pages, result.reasons) == ([], ["unreachable"] * 2)
+    [crash] = result.crashes
+    assert "scrapy-rep itself" in crash and "Traceback" in crash and "TypeError" in crash

@@ -8,6 +8,7 @@ import pytest
 from scrapy import signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import CloseSpider
+from scrapy.utils.defer import deferred_from_coro
 
 from ..crawling import BY_HAND, Probe, crawl
 from ..servers import Reply, gaps, redirect, robots
@@ -43,7 +44,7 @@ def test_no_gap_is_short_and_the_slot_shows_the_floor(serve, settings):
     site = serve("Crawl-delay: 0.4")
     result = crawl(site.urls(6), settings, SlotWatcher)
     assert len(site.pages) == 6
-    assert min(gaps(site)) >= 0.4
+    assert 0.4 <= min(gaps(site)) < 0.8
     assert min(delay for delay, _ in result.notes) == 0.4
     assert result.stats["rep/slowed"] == 6
     assert result.stats["rep/wait_seconds/delay"] > 0
@@ -215,6 +216,7 @@ def test_requests_wait_for_opening_time(serve, way):
     result = crawl(site.urls(20), way, JustBeforeFour)
     assert len(result.pages) == 20
     assert site.hits[1].time >= result.notes[0] + 1.5
+    assert 0 < result.stats["rep/wait_seconds/visit_time"] < result.stats["elapsed_time_seconds"]
 
 
 @pytest.mark.parametrize(
@@ -376,3 +378,56 @@ def test_a_busy_host_leaves_places_free_for_hosts_that_wait_their_turn(serve):
     settings = {"CONCURRENT_REQUESTS": 16, **ONE_AT_A_TIME}
     result = crawl(slow.urls(2) + busy.urls(60), settings, RoomWatcher, enough=20)
     assert max(result.notes[10:]) <= 12
+
+
+def slowly(body):
+    time.sleep(1)
+    yield body
+
+
+@pytest.mark.parametrize("status", [429, 200])
+def test_a_pause_starts_at_the_headers_and_ends_if_the_status_is_no_refusal(serve, status):
+    wait = "2" if status == 429 else "250"
+    site = serve(page=[Reply(slowly(b"busy"), status, {"Retry-After": wait}), Reply()])
+    result = crawl(site.urls(5), {"DOWNLOAD_DELAY": 0.4})
+    assert len(result.pages) == 5
+    assert gaps(site)[1] >= (2 if status == 429 else 1)
+    assert result.stats.get("rep/paused", 0) == (status == 429)
+
+
+def test_a_clamped_delay_holds_after_a_request_for_robots_txt(serve):
+    site = serve("Crawl-delay: 301")
+    settings = {"REP_MAX_DELAY": DELAY, "REP_ON_EXCESS_DELAY": "clamp"}
+    crawl([site.url("/a")], settings, then=[site.url(p) for p in ("/robots.txt", "/b", "/c")])
+    assert len(site.hits) == 5
+    assert min(gaps(site)) >= DELAY
+
+
+def test_bans_come_at_once_however_long_the_delay(serve):
+    site = serve("Disallow: /; Crawl-delay: 250")
+    assert crawl(site.urls(20)).reasons == ["disallow"] * 20
+
+
+class Counting(Probe):
+    """Notes each judgement, and downloads its requests as a media pipeline would."""
+
+    async def start(self):
+        from scrapy_rep.crawl import middleware
+
+        judge = middleware.judge
+        middleware.judge = lambda *args: self.notes.append(1) or judge(*args)
+        for spec in self.requests:
+            if self.directly:
+                deferred_from_coro(self.crawler.engine.download_async(self.request(spec)))
+            else:
+                yield self.request(spec)
+        yield self.request("data:,")
+
+
+@pytest.mark.parametrize("directly", [True, False], ids=["media", "other queue"])
+def test_the_work_of_waiting_is_in_proportion_to_the_requests(serve, directly):
+    site = serve("Crawl-delay: 0.002")
+    settings = {**OTHER_QUEUE, "CONCURRENT_REQUESTS": 200}
+    result = crawl(site.urls(100), settings, Counting, directly=directly)
+    assert len(site.pages) == 100
+    assert 100 <= len(result.notes) <= 300

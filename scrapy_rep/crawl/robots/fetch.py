@@ -14,10 +14,12 @@ from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
 from ...policy.outcome import NO_SUCH_HOST, Answer, Outcome, has_no_address, http_date, retry_after
+from ...policy.targets import Target, without_credentials
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task, Threads
-from ..seam import Internals, stats_of
-from ..targets import Target, Targets, without_credentials
+from ..seam.engine import Engine, stats_of
+from ..seam.slots import Slots
+from ..targets import Targets
 from .decompress import read_body
 from .route import Route
 from .transfer import ATTEMPT, CUT_AT, FETCHED_AT, Attempt, challenges, header
@@ -29,11 +31,13 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class Fetcher:
-    def __init__(self, crawler: Crawler, targets: Targets, lifetime: Lifetime) -> None:
+    def __init__(
+        self, crawler: Crawler, engine: Engine, targets: Targets, lifetime: Lifetime
+    ) -> None:
         self._crawler = crawler
         self._targets = targets
         self._lifetime = lifetime
-        self._internals = Internals(crawler)
+        self._engine = engine
         self._stats = stats_of(crawler)
         self._resolver = Threads(lifetime, 4)
 
@@ -90,17 +94,22 @@ class Fetcher:
         hop = self._targets.of_url(request.url)
         attempt.at_home = bool(hop and hop.origin == attempt.target.origin)
         attempt.is_safe, attempt.status = False, None
+        self._count(1)
         task = Task(self._crawler.engine.download_async(request))
+        task.done.subscribe(partial(self._count, -1))
         while not task.done.fired:
             await self._lifetime.wait(task.done, attempt.target.policy.fetch_timeout)
             if self._lifetime.closing:
                 raise Interrupted
-            if not (task.done.fired or attempt.is_safe or self._internals.is_in_slot(request)):
+            if not (task.done.fired or attempt.is_safe or Slots(self._crawler).holds(request)):
                 raise RuntimeError(
                     "a downloader middleware held the request for longer than REP_FETCH_TIMEOUT;"
                     " any request that it makes for robots.txt's sake needs dont_obey_robotstxt"
                 )
         return task.result()
+
+    def _count(self, change: int) -> None:
+        self._engine.uncounted += change
 
     async def _explained(self, error: Exception, request: Request) -> Exception:
         """Twisted says the same of a name that does not exist and of a resolver's bad moment."""

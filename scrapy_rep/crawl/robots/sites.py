@@ -1,25 +1,35 @@
-"""The origins that the crawl knows, and the loading of their robots.txt."""
+"""What the crawl knows of each origin, and the loading of its robots.txt."""
 
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from math import inf
-from time import monotonic
+from time import monotonic, time
 from typing import Protocol
-from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
 
+from ...policy.judgement import Decision, judge
 from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, lifetime
-from ...policy.snapshot import Access, Snapshot
-from ..lifetime import Event, Lifetime
-from ..targets import Target, Targets
-from .route import Route
+from ...policy.snapshot import NO_RULES, Access, Snapshot
+from ...policy.targets import Target
+from ...politeness.backoff import doubled
+from ...politeness.origins import Origin
+from ...protocol.robots import RobotsTxt
+from ...reporting.log import Report
+from ..driver import Driver, RequestTicket
+from ..errors import Interrupted
+from ..lifetime import Lifetime, Threads
+from ..seam.engine import Engine
+from ..targets import Targets
+from .route import Route, Routes
 
-FIRST_BACKOFF = 0.5
-MAX_BACKOFF = 10.0
-FIRST_RECHECK = 5.0
-MAX_RECHECK = 600.0
+FIRST_RETRY, MAX_RETRY = 0.5, 10.0
+FIRST_RECHECK, MAX_RECHECK = 5.0, 600.0
+
+_READ_IN_A_THREAD = 50_000
 
 
 class Source(Protocol):
@@ -27,148 +37,189 @@ class Source(Protocol):
 
 
 class Site:
-    """One origin."""
-
     __slots__ = (
-        "__weakref__",
-        "answered_at",
         "expires_at",
         "failures",
-        "floors_renewed",
-        "judged",
-        "loading",
-        "origin",
+        "policy",
         "project_parser",
-        "said",
+        "replay",
+        "report",
+        "routes",
         "snapshot",
     )
 
-    def __init__(self, origin: str) -> None:
-        self.origin = origin
+    def __init__(self, target: Target, report: Report) -> None:
+        self.policy = target.policy
+        self.report = report.site(target)
         self.snapshot: Snapshot | None = None
-        self.loading: Event | None = None
+        self.replay: Snapshot | None = None
+        """The copy from the HTTP cache. Past its lifetime it serves only pages that are there."""
         self.expires_at = -inf
-        self.answered_at = -inf
-        """When the server last answered for robots.txt, which counts as a visit."""
         self.failures = 0
-        self.judged = False
-        """A request has been judged on this snapshot, so the others need not stay behind it."""
-        self.floors_renewed = False
-        self.said: set[str] = set()
-        """The log lines that are written once a site."""
+        self.routes: Routes | None = None
+        """Set while robots.txt loads."""
         self.project_parser: RobotParser | None = None
+
+    @property
+    def robots(self) -> RobotsTxt:
+        return self.snapshot.robots if self.snapshot else NO_RULES
+
+    @property
+    def weight(self) -> int:
+        return max((copy.weight for copy in (self.snapshot, self.replay) if copy), default=0)
 
     @property
     def has_good_copy(self) -> bool:
         return self.snapshot is not None and self.snapshot.access is not Access.UNREACHABLE
 
-    @property
-    def pending(self) -> Event | None:
-        """What requests wait for. Once a refresh has failed, the good copy serves meanwhile."""
-        return None if self.failures and self.has_good_copy else self.loading
+    def disown(self, snapshot: Snapshot) -> bool:
+        """Whether a page that was taken to be in the HTTP cache is about to go out after all."""
+        if snapshot is not self.replay or snapshot is self.snapshot:
+            return False
+        self.replay = None
+        return True
+
+    def store(self, snapshot: Snapshot, answer: Answer, now: float) -> bool:
+        """Return False where the last good copy stands instead."""
+        ttl = self.policy.cache_ttl
+        if snapshot.access is Access.UNREACHABLE:
+            self.failures += 1
+            first = min(max(self.policy.unreachable_wait, 1.0), FIRST_RECHECK)
+            pause = max(doubled(first, self.failures, MAX_RECHECK), answer.retry_after or 0)
+            self.expires_at = now + max(min(pause, ttl), 1.0)
+            if self.has_good_copy:
+                return False
+        else:
+            self.expires_at, self.failures = now + lifetime(answer, ttl) - answer.age, 0
+            self.replay = snapshot if answer.replayed else None
+        self.snapshot = snapshot
+        return True
 
 
-OnLoad = Callable[[Site, Target, Answer, Request], Awaitable[None]]
+OnLoad = Callable[[Site, Answer, str | None, Request], Awaitable[None]]
 
 
 class Sites:
     def __init__(
         self,
+        crawler: Crawler,
         source: Source,
+        driver: Driver,
+        engine: Engine,
         targets: Targets,
         lifetime: Lifetime,
+        report: Report,
         on_load: OnLoad,
-        size: int,
-        dry_run_retries: int,
     ) -> None:
-        self._source = source
-        self._targets = targets
-        self._lifetime = lifetime
+        self._source, self._driver, self._engine = source, driver, engine
+        self._targets, self._lifetime, self._report = targets, lifetime, report
         self._on_load = on_load
-        self._size = size
-        self._dry_run_retries = dry_run_retries
-        self._recent: OrderedDict[str, Site] = OrderedDict()
-        # An evicted site lives on while a load or a waiting request refers to it.
-        self._live: WeakValueDictionary[str, Site] = WeakValueDictionary()
-        self._waited: WeakKeyDictionary[Request, Site] = WeakKeyDictionary()
+        self._frontier = driver.frontier
+        self._reader = Threads(lifetime)
+        retries = crawler.settings.getbool("RETRY_ENABLED")
+        self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
 
-    def peek(self, origin: str) -> Site | None:
-        return self._recent.get(origin) or self._live.get(origin)
+    def peek(self, url: str) -> Site | None:
+        target = self._targets.of_url(url)
+        origin = self._frontier.origins.by_name.get(target.origin) if target else None
+        return origin.site if origin else None
 
-    def find(self, target: Target, request: Request) -> Site:
-        """Return the site, whose ``pending`` says whether to wait, and start any load due."""
-        site = self._recent.get(target.origin)
-        if site:
-            self._recent.move_to_end(target.origin)
-        else:
-            site = self._recent[target.origin] = self._live.setdefault(
-                target.origin, Site(target.origin)
-            )
-            if len(self._recent) > self._size:
-                self._recent.popitem(last=False)
-        # A request takes the copy that it waited for, or a short TTL would starve it.
-        due = site.expires_at <= monotonic() and not (site.snapshot and request in self._waited)
-        if due and not site.loading and not self._lifetime.closing:
-            site.loading = Event()
-            self._lifetime.spawn(self._load(site, target, request))
-        if site.pending:
-            self._waited[request] = site
-        return site
+    def find(self, ticket: RequestTicket, any_copy: bool = False) -> tuple[Site, Snapshot | None]:
+        """Return the site and the rules to judge by. With none, the ticket is made to wait."""
+        origin, request, target = ticket.origin, ticket.request, ticket.target
+        assert origin
+        site: Site = origin.site or Site(target, self._report)
+        origin.site = site
+        has_expired = site.expires_at <= monotonic()
+        if has_expired and site.snapshot is site.replay:
+            site.snapshot = None
+        # A copy decides one request however short its life, or a short TTL would starve all.
+        is_due = has_expired and (origin.is_used or not site.snapshot)
+        is_replay = site.replay and site.replay is not site.snapshot
+        if is_replay and (any_copy or self._engine.is_in_http_cache(request)):
+            return site, site.replay
+        is_starting = is_due and not site.routes and not self._lifetime.closing
+        if is_starting:
+            site.routes = Routes()
+            self._driver.tell(self._frontier.loading, origin)
+        if site.routes:
+            agent = self._targets.user_agent(request)
+            site.routes.offer(Route.of(request, agent, target.policy.fetch_meta))
+        if is_starting:
+            self._lifetime.spawn(self._load(site, origin, target, request))
+        # Once a refresh has failed, the good copy serves while it is tried again.
+        if site.snapshot and (not site.routes or (site.failures and site.has_good_copy)):
+            return site, site.snapshot
+        self._driver.tell(self._frontier.await_rules, ticket)
+        return site, None
 
-    def forget(self, request: Request) -> None:
-        if self._waited:
-            self._waited.pop(request, None)
+    def set_floor(
+        self, origin: Origin | None, decision: Decision, visited_at: float | None = None
+    ) -> None:
+        assert origin
+        is_enforced = not origin.site.policy.dry_run
+        delay = decision.delay.seconds if decision.delay and is_enforced else 0.0
+        group = decision.verdict.group
+        self._driver.tell(self._frontier.delay_known, origin, group, delay, visited_at)
 
-    async def _load(self, site: Site, target: Target, request: Request) -> None:
+    async def _load(self, site: Site, origin: Origin, target: Target, request: Request) -> None:
         try:
-            route = Route.of(request, self._targets.user_agent(request), target.policy.fetch_meta)
-            answer = await self._fetch_patiently(site, target, route)
-            if not self._lifetime.closing:
-                _store(site, target, answer)
-                await self._on_load(site, target, answer, request)
-        except Exception as error:  # whatever it was, the waiting requests must hear of it
-            _store(site, target, Answer(target.origin, 0.0, error=error))
-            raise
+            await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
+            site.policy = target.policy
+            answer = await self._fetch_patiently(site, origin, target)
+            visited_at = -inf if answer.replayed else monotonic() - answer.age
+            read = partial(_read, answer, target, self._targets.robot(request, target.policy))
+            is_long = len(answer.body) > _READ_IN_A_THREAD
+            snapshot, decision = await self._reader.run(read) if is_long else read()
+            if self._lifetime.closing:
+                return
+            if not site.store(snapshot, answer, monotonic()):
+                site.report.kept_copy(answer, site.failures)
+                return
+            if site.has_good_copy:
+                self.set_floor(origin, decision, visited_at)
+            site.report.loaded(answer, snapshot, decision)
+            await self._on_load(site, answer, snapshot.sha256, request)
+        except Interrupted:
+            pass
+        except Exception as error:  # it says nothing of the site, so no setting lets pages through
+            self._report.crashed(error)
+            site.policy = replace(target.policy, on_unreachable="refuse")
+            answer = Answer(target.origin, time(), error=error)
+            failed = Snapshot(Access.UNREACHABLE, story=answer.story, error=error)
+            site.store(failed, answer, monotonic())
         finally:
-            loading, site.loading = site.loading, None
-            assert loading
-            loading.fire()
+            site.routes = None
+            self._driver.tell(self._frontier.rules_known, origin, site.weight)
 
-    async def _fetch_patiently(self, site: Site, target: Target, route: Route) -> Answer:
-        answer = await self._source.fetch(target, route, fresh=site.snapshot is not None)
-        if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
-            for _ in range(self._dry_run_retries):
-                if answer.outcome is Outcome.RETRY:
-                    answer = await self._source.fetch(target, route)
-            return answer
+    async def _fetch_patiently(self, site: Site, origin: Origin, target: Target) -> Answer:
+        assert site.routes
         # Only the first load is worth a long wait: after it there is an answer to give.
-        started, backoff = monotonic(), FIRST_BACKOFF
         patience = 0 if site.snapshot else target.policy.unreachable_wait
         limits = {Outcome.RETRY: patience, Outcome.BLIP: min(patience, MAX_BLIP_WAIT)}
-        while answer.outcome in limits and not self._lifetime.closing:
-            left, asked = started + limits[answer.outcome] - monotonic(), answer.retry_after or 0
-            if left <= asked:
-                break
-            await self._lifetime.wait(timeout=min(max(backoff, asked), left))
-            backoff = min(backoff * 2, MAX_BACKOFF)
-            if not self._lifetime.closing:
-                answer = await self._source.fetch(target, route)
-        return answer
+        fresh, failures, failed_at = bool(site.snapshot or site.replay), 0, inf
+        while True:
+            route = site.routes.next()
+            answer = await self._source.fetch(target, route, fresh=fresh)
+            failures, failed_at = failures + 1, min(failed_at, monotonic())
+            if answer.outcome not in limits or self._lifetime.closing:
+                return answer
+            if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
+                if failures > self._scrapys_retries:
+                    return answer
+                continue
+            left = failed_at + limits[answer.outcome] - monotonic()
+            if left <= (asked := answer.retry_after or 0):
+                return answer
+            if route.meta.get("proxy"):
+                self._driver.tell(self._frontier.sample, origin)
+            pause = max(doubled(FIRST_RETRY, failures, MAX_RETRY), asked)
+            await self._lifetime.wait(timeout=min(pause, left))
+            if self._lifetime.closing:
+                return answer
 
 
-def _store(site: Site, target: Target, answer: Answer) -> None:
-    snapshot, now, policy = Snapshot.of(answer), monotonic(), target.policy
-    if not answer.replayed:
-        site.answered_at = now - answer.age
-    if snapshot.access is Access.UNREACHABLE:
-        first = min(max(policy.unreachable_wait, 1.0), FIRST_RECHECK)
-        backoff = min(first * 2 ** min(site.failures, 10), MAX_RECHECK, policy.cache_ttl)
-        site.expires_at = now + max(backoff, min(answer.retry_after or 0, policy.cache_ttl), 1.0)
-        site.failures += 1
-        if site.has_good_copy:
-            return
-    else:
-        site.expires_at = now + lifetime(answer, policy.cache_ttl) - answer.age
-        site.failures = 0
-    site.snapshot = snapshot
-    site.judged = site.floors_renewed = False
+def _read(answer: Answer, target: Target, robot: str) -> tuple[Snapshot, Decision]:
+    """The decision on robots.txt itself has the site's delay, and leaves the rules indexed."""
+    snapshot = Snapshot.of(answer)
+    return snapshot, judge(snapshot, target.policy, target.origin + "/robots.txt", robot, time())

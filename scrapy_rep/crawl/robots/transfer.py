@@ -1,6 +1,9 @@
 """One hop of a request for robots.txt on the wire, within the limits of time and size."""
 
+from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic, time
 
 from scrapy import Request, signals
@@ -10,12 +13,15 @@ from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 
 from ...policy.outcome import Outcome, is_challenge, outcome
+from ...policy.targets import Target
 from ..errors import Interrupted
-from ..lifetime import Lifetime, Task
-from ..seam import Download
-from ..targets import Target
+from ..lifetime import Event, Lifetime, Task
+from ..seam.engine import Download, Engine
 from .decompress import read_body
 from .route import Route
+
+MAX_AT_ONCE = 128
+"""Fetches of robots.txt have places of their own, so hosts that hang take none from pages."""
 
 ATTEMPT = "_rep_attempt"
 # These are headers so that the HTTP cache keeps them.
@@ -59,12 +65,48 @@ def challenges(response: Response) -> bool:
 
 
 class Transfers:
-    def __init__(self, crawler: Crawler, lifetime: Lifetime) -> None:
+    def __init__(self, crawler: Crawler, engine: Engine, lifetime: Lifetime) -> None:
         self._signals = crawler.signals
+        self._engine = engine
         self._lifetime = lifetime
         self._running = 0
+        self._waiting: deque[Event] = deque()
 
-    async def send(self, request: Request, download: Download) -> Response:
+    async def run(
+        self, request: Request, download: Download, paced: Callable[[Download], Awaitable[Response]]
+    ) -> Response:
+        """Take a place, and have *paced* send the hop when the host's turn has come."""
+        attempt: Attempt = request.meta[ATTEMPT]
+        attempt.is_safe = True
+        shared_pool = self._engine.connection_limit()
+        if self._running >= (max(shared_pool // 2, 1) if shared_pool else MAX_AT_ONCE):
+            self._waiting.append(Event())
+            await self._lifetime.wait(self._waiting[-1])
+            if self._lifetime.closing:
+                raise Interrupted
+        else:
+            self._count(1)
+        try:
+            return await paced(partial(self._send, download=download))
+        except Exception as error:
+            if error is not attempt.failure and not isinstance(error, Interrupted):
+                attempt.bug = error
+            raise
+        finally:
+            if self._waiting:
+                self._waiting.popleft().fire()
+            else:
+                self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """Listening costs every page of the crawl, so it lasts only as long as it must."""
+        if not self._running:
+            self._signals.connect(_count_bytes, signals.bytes_received)
+        self._running += change
+        if not self._running:
+            self._signals.disconnect(_count_bytes, signals.bytes_received)
+
+    async def _send(self, request: Request, download: Download) -> Response:
         """Put a hop on the wire, and give the middlewares a plain body."""
         attempt: Attempt = request.meta[ATTEMPT]
         # With scrapy-splash the project's HTTP credentials are those of the Splash server.
@@ -75,7 +117,7 @@ class Transfers:
             request.headers["Cookie"] = b"; ".join([*request.headers.getlist("Cookie"), cookies])
         # Past download_maxsize the body would be thrown away; _count_bytes keeps it.
         request.meta.update(download_maxsize=0, download_timeout=attempt.seconds_left + 1)
-        attempt.received, attempt.is_safe = 0, True
+        attempt.received = 0
         response = await self._within_time(request, download, attempt)
 
         attempt.status = response.status
@@ -103,17 +145,8 @@ class Transfers:
         """Some handlers time each read, not the whole, and none stops when the spider closes."""
         if self._lifetime.closing:
             raise Interrupted
-        # Listening costs every page of the crawl, so it lasts only as long as it must.
-        if not self._running:
-            self._signals.connect(_count_bytes, signals.bytes_received)
-        self._running += 1
         started, task = monotonic(), Task(download(request))
-        try:
-            await self._lifetime.wait(task.done, attempt.seconds_left)
-        finally:
-            self._running -= 1
-            if not self._running:
-                self._signals.disconnect(_count_bytes, signals.bytes_received)
+        await self._lifetime.wait(task.done, attempt.seconds_left)
         attempt.seconds_left -= monotonic() - started
         try:
             if task.done.fired:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...crawl.targets import without_credentials
 from ...policy.judgement import judge
 from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
+from ...policy.targets import without_credentials
 from ...protocol.robots import RobotsTxt
 from ...protocol.text import printable
 from .format import BYPASS, VERSION, file_path, files_folder

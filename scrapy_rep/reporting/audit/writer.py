@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from uuid import uuid4
 
-from ...crawl.targets import without_credentials
 from ...policy.judgement import Judged
 from ...policy.outcome import Answer
 from ...policy.settings import FIELDS, Policy
+from ...policy.targets import without_credentials
 from .format import BYPASS, JUDGING_SETTINGS, VERSION, file_path, files_folder
 
 

@@ -1,0 +1,153 @@
+"""Drives the frontier: gives it the time, keeps its timer, and does what it asks."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any, TypeVar
+
+from scrapy import Request
+
+from ..policy.judgement import Judged
+from ..policy.settings import Policies
+from ..policy.targets import Target
+from ..politeness.frontier import Frontier
+from ..politeness.ticket import LEASED, Ticket
+from ..store.interface import Snoozes, Take, Unavailable
+from .lifetime import Event, Lifetime
+from .seam.engine import Engine
+from .seam.slots import Slots
+from .sharing import Sharing
+
+_T = TypeVar("_T")
+
+
+class RequestTicket(Ticket):
+    """All of a request's state, from the scheduler until it leaves the downloader."""
+
+    __slots__ = ("is_scheduled", "judged", "queue", "request", "target", "woken")
+
+    def __init__(self, request: Request, target: Target) -> None:
+        super().__init__(target.host)
+        self.request = request
+        self.target = target
+        self.is_scheduled = False
+        """It came from a scheduler, unlike a media pipeline's download."""
+        self.queue: object = None
+        """The priority queue of ours that it came from."""
+        self.judged: Judged | None = None
+        self.woken: Event | None = None
+
+
+class Driver:
+    def __init__(
+        self,
+        policies: Policies,
+        concurrency: int,
+        engine: Engine,
+        sharing: Sharing,
+        lifetime: Lifetime,
+    ) -> None:
+        self.frontier = Frontier(policies.base.cache_size, max(concurrency, 8))
+        self.tickets: dict[Request, RequestTicket] = {}
+        self.slots: Slots
+        """Set once there is a downloader."""
+        self._policies = policies
+        self._engine = engine
+        self._sharing = sharing
+        self._lifetime = lifetime
+        self._timer_at = inf
+        self._cancel_timer: Callable[[], object] = bool
+        self._is_reading_snoozes = False
+        sharing.on_change = partial(self.tell, self.frontier.turns.store_changed)
+
+    def tell(self, event: Callable[..., _T], *arguments: Any) -> _T:
+        """Give the frontier an event, with the time as its last argument."""
+        frontier, waiters = self.frontier, self.frontier.waiters
+        result = event(*arguments, monotonic())
+        if frontier.outbox or frontier.floors_moved or waiters.resumed or waiters.queues_woken:
+            self._act()
+        if waiters.timers.next_at < self._timer_at:
+            self._cancel_timer()
+            self._timer_at = frontier.wake_at
+            self._cancel_timer = self._lifetime.later(self._timer_at - monotonic(), self._tick)
+        return result
+
+    def _tick(self) -> None:
+        self._timer_at = inf
+        self.tell(self.frontier.tick)
+
+    def _act(self) -> None:
+        frontier, waiters = self.frontier, self.frontier.waiters
+        while frontier.outbox:
+            operation = frontier.outbox.pop(0)
+            on_reply = partial(self._leased, operation.host) if type(operation) is Take else None
+            self._sharing.send(operation, on_reply)
+        while frontier.floors_moved:
+            self.show_floor(frontier.floors_moved.pop())
+        resumed, waiters.resumed = waiters.resumed, []
+        for ticket in resumed:
+            assert isinstance(ticket, RequestTicket)
+            if ticket.woken:
+                ticket.woken.fire()
+        if waiters.queues_woken:
+            waiters.queues_woken = False
+            self._engine.wake()
+
+    def _leased(self, host: str, wait: Any) -> None:
+        if wait is Unavailable:
+            return
+        if self._sharing.is_remote:
+            self.tell(self.frontier.turns.lease_answered, host, wait)
+        else:  # we are inside _act, which goes on to do what follows from it
+            self.frontier.turns.lease_answered(host, wait, monotonic())
+
+    def show_floor(self, name: str) -> None:
+        if not self._lifetime.closing:
+            host = self.frontier.turns.hosts.get(name)
+            self.slots.show_floor(name, host.floor if host else 0.0)
+
+    def new_ticket(self, request: Request, target: Target) -> RequestTicket:
+        self.finish(request)
+        ticket = self.tickets[request] = RequestTicket(request, target)
+        return ticket
+
+    def arrive(self, request: Request, target: Target) -> RequestTicket:
+        """The request's ticket. It gets a new one unless it has one for this very target."""
+        old = self.tickets.get(request)
+        if old and old.phase is LEASED and old.target[:2] == target[:2]:
+            return old
+        ticket = self.new_ticket(request, target)
+        ticket.is_scheduled = bool(old and old.is_scheduled)
+        self.frontier.arrived(ticket, None if target.bypass else target.origin)
+        return ticket
+
+    def finish(self, request: Request) -> RequestTicket | None:
+        if ticket := self.tickets.pop(request, None):
+            self.tell(self.frontier.finished, ticket)
+        return ticket
+
+    async def resumed(self, ticket: RequestTicket) -> None:
+        """Wait until a parked or held ticket is worth asking about again."""
+        if ticket.line:
+            ticket.woken = Event()
+            await self._lifetime.wait(ticket.woken)
+
+    def beat(self) -> None:
+        self.tell(self.frontier.turns.beat)
+        if not self._is_reading_snoozes:
+            self._is_reading_snoozes = True
+            self._sharing.send(Snoozes(), self._snoozed)
+        # A project may take requests from the scheduler itself. None must keep others waiting.
+        for request, ticket in list(self.tickets.items()):
+            is_on_its_way = ticket.is_scheduled and ticket.phase is LEASED
+            if is_on_its_way and not self._engine.is_downloading(request):
+                self.finish(request)
+
+    def _snoozed(self, snoozes: Any) -> None:
+        self._is_reading_snoozes = False
+        if snoozes and snoozes is not Unavailable:
+            binding = {
+                host: s for host, s in snoozes.items() if not self._policies.of(host).dry_run
+            }
+            self.tell(self.frontier.turns.snoozes_read, binding)

@@ -1,0 +1,157 @@
+"""The engine and the downloader: the moments for which Scrapy has no signal."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from scrapy import Request, signals
+from scrapy.core.downloader.handlers import DownloadHandlers
+from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
+from scrapy.core.engine import ExecutionEngine
+from scrapy.core.scheduler import Scheduler
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.statscollectors import StatsCollector
+from scrapy.utils.misc import load_object
+from twisted.python.failure import Failure
+
+from . import require
+
+ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
+MAX_IDLE_CONNECTIONS = 256
+
+Download = Callable[[Request], Awaitable[Response]]
+Result = Response | Request | Failure
+
+_ON_THE_ENGINE = (
+    "_slot.closing",
+    "_slot.inprogress",
+    "_slot.nextcall.schedule",
+    "_slot.scheduler.next_request",
+    "downloader.active",
+    "downloader.handlers.download_request_async",
+    "downloader.total_concurrency",
+)
+
+
+class Hooks(Protocol):
+    def on_scheduled(self, request: Request) -> None:
+        """A request leaves the scheduler, so it can be sent back there."""
+
+    def on_wire(self, request: Request, download: Download) -> Awaitable[Response]:
+        """Stand in for the download handler: past the cache and the slot, as the server sees it."""
+
+    def on_exit(self, result: Result, request: Request) -> Result:
+        """See a request leave the downloader, whichever middleware ended its way."""
+
+    def on_closing(self) -> None:
+        """The spider starts to close. ``spider_closed`` comes only after all waits have ended."""
+
+
+class Engine:
+    """One crawler's engine and downloader. They exist from the time the spider opens."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        require(ExecutionEngine, ["close_spider_async", "download_async"])
+        require(load_object(crawler.settings["DOWNLOADER"]), ["fetch", "needs_backout"])
+        require(DownloadHandlers, ["download_request_async"])
+        self._crawler = crawler
+        self._engine: Any = None
+        self.uncounted = 0
+        """Requests in the downloader that do not count against CONCURRENT_REQUESTS."""
+
+    def hook(self, hooks: Hooks) -> None:
+        """Wrap methods of this crawler's own objects."""
+        engine: Any = self._crawler.engine
+        require(engine, _ON_THE_ENGINE)
+        self._engine, downloader, scheduler = engine, engine.downloader, engine._slot.scheduler
+        next_request, close = scheduler.next_request, engine.close_spider_async
+        fetch, send = downloader.fetch, downloader.handlers.download_request_async
+        needs_backout = downloader.needs_backout
+
+        def scheduled() -> Request | None:
+            request: Request | None = next_request()
+            if request is not None:
+                hooks.on_scheduled(request)
+            return request
+
+        def is_full() -> bool:
+            return bool(needs_backout()) and (not self.uncounted or self.is_busy(1))
+
+        def closing(**kwargs: Any) -> Any:
+            hooks.on_closing()
+            return close(**kwargs)
+
+        scheduler.next_request = scheduled
+        downloader.needs_backout = is_full
+        downloader.fetch = lambda request, *a: fetch(request, *a).addBoth(hooks.on_exit, request)
+        downloader.handlers.download_request_async = lambda request: hooks.on_wire(request, send)
+        engine.close_spider_async = closing
+
+    def is_busy(self, share: float) -> bool:
+        """Whether this share of CONCURRENT_REQUESTS is taken."""
+        downloader = self._engine.downloader
+        taken = len(downloader.active) - self.uncounted
+        return bool(0 < downloader.total_concurrency * share <= taken)
+
+    def is_downloading(self, request: Request) -> bool:
+        return request in self._engine._slot.inprogress
+
+    def is_reading_start(self) -> bool:
+        return getattr(self._engine, "_start", None) is not None
+
+    def wake(self) -> None:
+        """Have the engine ask the scheduler again; by itself it does so every five seconds."""
+        if self._engine and self._engine._slot and not self._engine._slot.closing:
+            self._engine._slot.nextcall.schedule()
+
+    def _handlers(self) -> list[Any]:
+        return list(getattr(self._engine.downloader.handlers, "_handlers", {}).values())
+
+    def connection_limit(self) -> int | None:
+        """The aiohttp and httpx handlers have one pool for all hosts."""
+        limits = (getattr(handler, "_pool_size_total", 0) for handler in self._handlers())
+        return min(filter(None, limits), default=None)
+
+    def trim_connections(self) -> None:
+        """Twisted keeps an idle connection to every host for four minutes, each an open file."""
+        for handler in self._handlers():
+            pool: Any = getattr(handler, "_pool", None)
+            oldest_first = list(getattr(pool, "_timeouts", ()))
+            if surplus := set(oldest_first[:-MAX_IDLE_CONNECTIONS]):
+                for key, idle in list(pool._connections.items()):
+                    for connection in surplus.intersection(idle):
+                        pool._timeouts[connection].cancel()
+                        pool._removeConnection(key, connection)
+                    if not idle:
+                        del pool._connections[key]
+
+    def is_in_http_cache(self, request: Request) -> bool:
+        """Whether the HTTP cache will deal with *request* without asking the server."""
+        cache = self._crawler.get_downloader_middleware(HttpCacheMiddleware)
+        if not cache or request.meta.get("dont_cache"):
+            return False
+        try:
+            stored = cache.storage.retrieve_response(self._crawler.spider, request)
+        except Exception:  # the cache itself reports a broken entry
+            return False
+        if not cache.policy.should_cache_request(request):
+            return False
+        if stored is None:
+            return cache.ignore_missing
+        return bool(cache.policy.is_cached_response_fresh(stored, request.copy()))
+
+
+def enabled_downloader_middlewares(settings: BaseSettings) -> list[object]:
+    require(DownloaderMiddlewareManager, ["_get_mwlist_from_settings"])
+    return DownloaderMiddlewareManager._get_mwlist_from_settings(settings)
+
+
+def has_default_scheduler(settings: BaseSettings) -> bool:
+    return load_object(settings["SCHEDULER"]) is Scheduler
+
+
+def stats_of(crawler: Crawler) -> StatsCollector:
+    assert crawler.stats
+    return crawler.stats

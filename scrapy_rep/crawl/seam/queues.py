@@ -1,0 +1,102 @@
+"""Scrapy's queues, whose files in ``JOBDIR`` ours shares, so that a job resumes with either."""
+
+from collections import OrderedDict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.pqueues import DownloaderAwarePriorityQueue, ScrapyPriorityQueue
+from scrapy.utils.misc import build_from_crawler
+
+from . import require
+
+MAX_OPEN = 64
+
+Requests = ScrapyPriorityQueue
+
+
+class QueuesByKey(DownloaderAwarePriorityQueue):
+    """A priority queue for each key. On disk, only those used last have their files open."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        downstream_queue_cls: Any,
+        key: str,
+        slot_startprios: Any = None,
+        *,
+        start_queue_cls: Any = None,
+    ) -> None:
+        if key:
+            open_now: OrderedDict[_DiskQueue, Any] = OrderedDict()
+            downstream_queue_cls = _on_demand(downstream_queue_cls, open_now)
+            start_queue_cls = start_queue_cls and _on_demand(start_queue_cls, open_now)
+        super().__init__(
+            crawler, downstream_queue_cls, key, slot_startprios, start_queue_cls=start_queue_cls
+        )
+        require(self, ["pqueues", "pqfactory"])
+        require(self.pqfactory(""), ["curprio", "queues", "_start_queues", "_update_curprio"])
+
+    def _resumed(self) -> list[tuple[str, Requests]]:
+        return list(self.pqueues.items())
+
+    def _add(self, key: str) -> Requests:
+        requests = self.pqueues[key] = self.pqfactory(key)
+        return requests
+
+    def _remove(self, key: str) -> None:
+        requests = self.pqueues.pop(key)
+        requests.close()
+        if self.key:
+            with suppress(OSError):
+                Path(requests.key).rmdir()
+
+
+def top_priority(requests: Requests) -> int:
+    """The highest priority in a queue that is not empty."""
+    if requests.curprio not in requests.queues and requests.curprio not in requests._start_queues:
+        requests._update_curprio()  # it can be out of date until the next pop
+    return -(requests.curprio or 0)
+
+
+def _on_demand(kind: type, open_now: "OrderedDict[_DiskQueue, Any]") -> type:
+    return type("OnDemand", (_DiskQueue,), {"_kind": kind, "_open_now": open_now})
+
+
+class _DiskQueue:
+    """Closes its files while others are in use, just as between two runs."""
+
+    _kind: type
+    _open_now: "OrderedDict[_DiskQueue, Any]"
+
+    def __init__(self, crawler: Crawler, key: str) -> None:
+        self._crawler, self._key, self._size = crawler, key, 0
+        self._open()
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler, key: str) -> "_DiskQueue":
+        return cls(crawler, key)
+
+    def _open(self) -> Any:
+        if self not in self._open_now:
+            if len(self._open_now) >= MAX_OPEN:
+                next(iter(self._open_now)).close()
+            self._open_now[self] = build_from_crawler(self._kind, self._crawler, self._key)
+        self._open_now.move_to_end(self)
+        return self._open_now[self]
+
+    def push(self, request: Request) -> None:
+        self._open().push(request)
+
+    def pop(self) -> Any:
+        return self._open().pop()
+
+    def close(self) -> None:
+        if self in self._open_now:
+            self._size = len(self)
+            self._open_now.pop(self).close()
+
+    def __len__(self) -> int:
+        return len(self._open_now[self]) if self in self._open_now else self._size

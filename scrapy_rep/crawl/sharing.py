@@ -1,0 +1,112 @@
+"""This crawl's link to its store. It batches operations, and knows whether the store is there."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any
+from uuid import uuid4
+
+from ..reporting.log import Report
+from ..store.interface import Operation, Store, Unavailable
+from ..store.memory import MemoryStore
+from ..store.redis import PROBE, RedisStore
+from .lifetime import Event, Lifetime, Threads
+
+MAX_BATCH = 1000
+
+_OnReply = Callable[[Any], object] | None
+_Batch = list[tuple[Operation, _OnReply]]
+
+_IN_THIS_PROCESS = MemoryStore(monotonic)
+
+
+class Sharing:
+    """One batch is under way at a time, so operations keep their order whatever the round trip."""
+
+    def __init__(self, redis_url: str | None, lifetime: Lifetime, report: Report) -> None:
+        self.is_remote = bool(redis_url)
+        self.is_up = True
+        self.on_change: Callable[[bool], object] = bool
+        self._store: Store = RedisStore(redis_url) if redis_url else _IN_THIS_PROCESS
+        self._worker = uuid4().hex
+        self._lifetime = lifetime
+        self._report = report
+        self._thread = Threads(lifetime)
+        self._queued: _Batch = []
+        self._is_busy = self._is_closed = False
+
+    def send(self, operation: Operation, on_reply: _OnReply = None) -> None:
+        """Where the store is lost, the reply is the class :class:`Unavailable`."""
+        if not self._store.blocks:
+            _deliver([(operation, on_reply)], self._store.apply(self._worker, [operation]))
+        elif not self.is_up or self._is_closed:
+            _deliver([(operation, on_reply)], [Unavailable])
+        else:
+            self._queued.append((operation, on_reply))
+            if len(self._queued) == 1 and not self._is_busy:
+                self._lifetime.later(0, self._flush)
+
+    async def ask(self, *operations: Operation) -> list[Any]:
+        replies: list[Any] = []
+        done = Event()
+
+        def collect(reply: object) -> None:
+            replies.append(reply)
+            if len(replies) == len(operations):
+                done.fire()
+
+        for operation in operations:
+            self.send(operation, collect)
+        await self._lifetime.wait(done)
+        if not done.fired or Unavailable in replies:
+            raise Unavailable
+        return replies
+
+    def beat(self) -> None:
+        if not self.is_up and not self._is_busy:
+            self._queued.append((PROBE, None))
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._queued and not self._is_busy:
+            batch, self._queued = self._queued[:MAX_BATCH], self._queued[MAX_BATCH:]
+            self._is_busy = True
+            self._thread.start(lambda: self._apply(batch), lambda done: self._answered(batch, done))
+
+    def _apply(self, batch: _Batch) -> list[Any]:
+        return self._store.apply(self._worker, [operation for operation, _ in batch])
+
+    def _answered(self, batch: _Batch, done: Future[list[Any]]) -> None:
+        self._is_busy, error, name = False, done.exception(), self._store.name
+        if error and self.is_up:
+            self._report.count("redis/outages")
+            self._report.log(
+                logging.WARNING,
+                f"Lost {name} ({error}). This process keeps each delay by itself until it is back,"
+                " so the fleet together may go faster than a site asks.",
+            )
+        elif not error and not self.is_up:
+            self._report.log(logging.INFO, f"{name} is back; sharing again.")
+        if self.is_up != (not error):
+            self.is_up = not error
+            self.on_change(self.is_up)
+        if error:
+            batch, self._queued = batch + self._queued, []
+        _deliver(batch, [Unavailable] * len(batch) if error else done.result())
+        self._flush()
+
+    def close(self) -> None:
+        """What is still queued goes out, unanswered: it leaves the last gaps for the others."""
+        self._is_closed = True
+        if self._queued and self.is_up:
+            self._thread.pool.submit(self._apply, self._queued)
+        if self._store.blocks:
+            self._thread.pool.submit(self._store.close)
+        self._thread.pool.shutdown(wait=False)
+
+
+def _deliver(batch: _Batch, replies: list[Any]) -> None:
+    for (_, on_reply), reply in zip(batch, replies, strict=True):
+        if on_reply:
+            on_reply(reply)

@@ -1,0 +1,70 @@
+"""Tells the user what the frontier holds, and for how long."""
+
+import logging
+from collections import Counter
+
+from scrapy.statscollectors import StatsCollector
+
+from ..politeness.frontier import Frontier
+from ..politeness.lines import Line, Wait
+from ..politeness.origins import Origin
+from ..reporting.log import Report
+from ..reporting.words import counted, duration
+
+_HOSTS_LISTED = 10
+_UNTIL = {Wait.ROOM: "not yet begun", Wait.RULES: "until robots.txt is known"}
+_WORDS = {Wait.DELAY: "delay", Wait.PAUSE: "Retry-After", Wait.HOURS: "Visit-time"}
+
+
+class WaitLog:
+    def __init__(self, frontier: Frontier, stats: StatsCollector, report: Report) -> None:
+        self._frontier = frontier
+        self._stats = stats
+        self._report = report
+
+    def update(self) -> None:
+        for why, seconds in self._frontier.waiters.seconds.items():
+            if why is not Wait.ROOM:
+                self._stats.set_value(f"rep/wait_seconds/{why.value}", round(seconds, 4))
+        origins = self._frontier.origins
+        if origins.has_overflowed:
+            self._report.log_once(
+                f"The crawl has more origins than REP_CACHE_SIZE ({origins.size}) has room for. It"
+                " works on fewer at once, and fetches robots.txt again for one that comes back"
+                " after it was dropped. Raise REP_CACHE_SIZE if there is memory to spare."
+            )
+
+    def log_cost(self) -> None:
+        self._report.log_once(
+            "Requests that wait for a slow site count against CONCURRENT_REQUESTS and can slow"
+            " other sites, because the scheduler does not use scrapy_rep.RepPriorityQueue. Every"
+            " delay still holds."
+        )
+
+    def log(self, lead: str, now: float) -> None:
+        counts: Counter[str] = Counter()
+        lines: dict[str, Line] = {}
+        for line in self._frontier.waiters.lines:
+            host = line.host if isinstance(line, Origin) else line.name
+            counts[host] += line.size()
+            lines[host] = line
+        if not (total := counts.total()):
+            return
+        self._stats.max_value("rep/held_max", total)
+        parts = [
+            f"{host} {count} ({self._why(host, lines[host], count, now)})"
+            for host, count in counts.most_common(_HOSTS_LISTED)
+        ]
+        if len(counts) > _HOSTS_LISTED:
+            parts.append(f"and {len(counts) - _HOSTS_LISTED} more hosts")
+        message = f"{lead} {counted(total, 'waiting request')}: {'; '.join(parts)}"
+        self._report.log(logging.INFO, message)
+
+    def _why(self, name: str, line: Line, count: int, now: float) -> str:
+        assert line.why
+        if line.why in _UNTIL:
+            return _UNTIL[line.why]
+        host = self._frontier.turns.hosts.get(name)
+        until = line.opens_at if isinstance(line, Origin) else host.paused_until() if host else 0
+        seconds = max(until - now, 0) + count * (host.floor if host else 0)
+        return f"{_WORDS[line.why]}, about {duration(seconds)}"

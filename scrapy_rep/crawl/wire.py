@@ -1,0 +1,102 @@
+"""The last leg of a request's way: it waits for the host's turn, goes out, and is answered."""
+
+from time import time
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Headers, Response
+
+from ..policy.outcome import retry_after
+from ..politeness.ticket import ADMITTED, HELD, SENT
+from ..reporting.log import Report
+from .driver import Driver, RequestTicket
+from .errors import Interrupted
+from .robots.transfer import ATTEMPT
+from .seam.engine import Download
+from .targets import Targets
+
+_BUSY = (429, 503)
+
+
+class Wire:
+    def __init__(self, crawler: Crawler, driver: Driver, targets: Targets, report: Report) -> None:
+        self._signals = crawler.signals
+        self._driver = driver
+        self._frontier = driver.frontier
+        self._targets = targets
+        self._report = report
+        self._shows_floors = False
+        self._signals.connect(self._headers_received, signals.headers_received)
+
+    async def send(self, ticket: RequestTicket, download: Download) -> Response:
+        driver, frontier = self._driver, self._frontier
+        driver.tell(frontier.at_wire, ticket)
+        while ticket.phase is HELD:
+            await driver.resumed(ticket)
+            driver.tell(frontier.at_wire, ticket)
+        if ticket.phase is not SENT:
+            raise Interrupted
+        if ticket.host in frontier.turns.hosts:
+            self._show_floor(ticket.host)  # the slot may have been collected and remade
+        response = None
+        try:
+            response = await download(ticket.request)
+            return response
+        finally:
+            # With no headers_received, as from a browser, the time says nothing of the server.
+            if ticket.phase is SENT:
+                self._answered(ticket, response.headers if response else None, is_timed=False)
+            self._downloaded(ticket, response)
+
+    async def send_stray(self, request: Request, download: Download) -> Response:
+        """A request that a component hands straight to the download handlers keeps the pace too."""
+        if not (target := self._targets.of(request)):
+            return await download(request)
+        ticket = RequestTicket(request, target)
+        ticket.move(ADMITTED)
+        try:
+            return await self.send(ticket, download)
+        finally:
+            self._driver.tell(self._frontier.finished, ticket)
+
+    def _headers_received(self, request: Request, headers: Headers, **_: Any) -> None:
+        ticket = self._driver.tickets.get(request)
+        if ticket and ticket.phase is SENT:
+            self._answered(ticket, headers, is_timed=True)
+
+    def _answered(self, ticket: RequestTicket, headers: Headers | None, is_timed: bool) -> None:
+        meta = ticket.request.meta
+        # Through a proxy, an unknown part of the time passes before the request arrives.
+        is_sample = is_timed and ATTEMPT not in meta and not meta.get("proxy")
+        pause = self._pause(ticket, headers)
+        is_enforced = not ticket.target.policy.dry_run
+        self._driver.tell(self._frontier.headers, ticket, pause * is_enforced, is_sample)
+
+    @staticmethod
+    def _pause(ticket: RequestTicket, headers: Headers | None) -> float:
+        asked, policy = headers and headers.get(b"Retry-After"), ticket.target.policy
+        if not asked or not policy.obey or ATTEMPT in ticket.request.meta:
+            return 0.0
+        assert isinstance(asked, bytes)
+        return min(retry_after(asked, time()) or 0.0, policy.max_delay)
+
+    def _downloaded(self, ticket: RequestTicket, response: Response | None) -> None:
+        # A body that breaks off leaves its status unknown, and then it is better to wait.
+        is_busy = response is None or response.status in _BUSY
+        self._driver.tell(self._frontier.downloaded, ticket, is_busy)
+        if response and is_busy and (pause := self._pause(ticket, response.headers)):
+            site = ticket.origin and ticket.origin.site
+            report = site.report if site else self._report.site(ticket.target)
+            report.paused(response.status, pause)
+
+    def _show_floor(self, host: str) -> None:
+        if not self._shows_floors:
+            # A crawl with no paced host pays for no signal, and this runs after AutoThrottle.
+            self._shows_floors = True
+            self._signals.connect(self._response_downloaded, signals.response_downloaded)
+        self._driver.show_floor(host)
+
+    def _response_downloaded(self, request: Request) -> None:
+        if (key := request.meta.get("download_slot")) in self._frontier.turns.hosts:
+            self._driver.show_floor(key)
