@@ -1,0 +1,38 @@
+"""Virtual time, and processes that are generators."""
+
+from collections.abc import Callable, Generator
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any
+
+Resume = Callable[..., None]
+Process = Generator[float | Callable[[Resume], object], Any, Any]
+"""It yields seconds to sleep, or a function that is given what resumes it."""
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = count()
+
+    def later(self, seconds: float, action: Callable[[], object]) -> None:
+        heappush(self._events, (self.now + max(seconds, 0), next(self._order), action))
+
+    def spawn(self, process: Process, is_alive: Callable[[], bool] = lambda: True) -> None:
+        def step(value: object = None) -> None:
+            try:
+                wanted = process.send(value) if is_alive() else None
+            except StopIteration:
+                return
+            if callable(wanted):
+                wanted(lambda value=None: self.later(0, lambda: step(value)))
+            elif wanted is not None:
+                self.later(wanted, step)
+
+        self.later(0, step)
+
+    def run(self, is_done: Callable[[], bool], limit: float) -> None:
+        while self._events and self.now < limit and not is_done():
+            self.now, _, action = heappop(self._events)
+            action()

@@ -1,0 +1,85 @@
+"""Whole crawls."""
+
+from random import Random
+
+from scrapy_rep.store.interface import LEASE
+
+from .clock import Process
+from .worker import Worker
+from .world import Page, Server, World
+
+_A_DAY = 86400.0
+
+
+def finish(world: World) -> World:
+    """Run until each request has ended. Nothing wakes an engine but the frontier."""
+    world.clock.run(lambda: len(world.endings) == world.pages, _A_DAY)
+    assert len(world.endings) == world.pages, "a request never ended"
+    return world
+
+
+def crawl(world: World, worker: Worker, pages: list[Page]) -> World:
+    world.pages += len(pages)
+    for page in pages:
+        worker.add(page)
+    return finish(world)
+
+
+def _random_server(number: int, rng: Random) -> Server:
+    delay = rng.choice([0, 0, 0.2, 1, 1, 3, 40])
+    server = Server(f"host{number}", rng.choice([(delay,), (delay,), (delay, 0), (0, delay)]))
+    base = rng.choice([0.005, 0.05, 0.5, 2])
+    if rng.random() < 0.5:
+        server.reply_time = base, base * rng.choice([1, 2, 4])
+    elif base < delay / 2:
+        server.reply_time, server.slow_connects = (base, base), 0.2
+    server.down_until = rng.choice([0, 0, 0, 20])
+    server.opens_at = rng.choice([0, 0, 0, 0, 60])
+    server.busy, server.redirects = rng.choice([0, 0, 0.1]), rng.choice([0, 0.2])
+    return server
+
+
+def anything(seed: int) -> World:
+    """Slow replies, redirects, outages, eviction, several workers, closing and dying."""
+    rng = Random(seed)
+    servers = [_random_server(number, rng) for number in range(rng.randint(1, 12))]
+    count = rng.choice([1, 1, 2, 3])
+    world = World(seed, servers, rng.choice([0.0005, 0.005, 0.05]) if count > 1 else 0.0)
+    if count > 1 and rng.random() < 0.3:
+        world.store_outage = (start := rng.uniform(0, 40)), start + rng.uniform(1, 20)
+    options = rng.choice([2, 16, 200]), rng.choice([1, 3, 10_000]), rng.random() < 0.8
+    workers = [Worker(world, *options) for _ in range(count)]
+
+    def feed() -> Process:
+        for _ in range(world.pages):
+            server = rng.choice(servers)
+            port = rng.randrange(len(server.delays))
+            rng.choice(workers).add(Page(server, port, rng.random() < 0.1, rng.random() < 0.1))
+            yield rng.choice([0, 0, 0, 0, 0.1, 3]) + 60 * (rng.random() < 0.01)
+
+    def restart(number: int, is_killed: bool) -> Process:
+        yield rng.uniform(0, 60)
+        old = workers[number]
+        if not is_killed:
+            old.close()
+            while old.active:
+                yield 0.1
+            yield 0.1
+        old.is_alive, workers[number] = False, Worker(world, *options)
+        world.upset_until = world.clock.now + LEASE + max(server.delay for server in servers)
+        for page in old.leftovers():
+            workers[number].add(page)
+
+    world.pages = rng.randint(20, 120)
+    world.clock.spawn(feed())
+    for number in range(count):
+        if rng.random() < 0.4:
+            world.clock.spawn(restart(number, rng.random() < 0.5))
+    return finish(world)
+
+
+def broad(hosts: int, pages: int = 3, delay: float = 2.0, cache_size: int = 10_000) -> World:
+    servers = [Server(f"host{number}", (delay,), (0.02, 0.03)) for number in range(hosts)]
+    world = World(0, servers)
+    requests = [Page(server) for _ in range(pages) for server in servers]
+    return crawl(world, Worker(world, cache_size=cache_size), requests)

@@ -1,0 +1,116 @@
+"""The servers and the store, and the checks that an outsider could make on what they receive."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import inf
+from random import Random
+
+from scrapy_rep.store.memory import MemoryStore
+
+from .clock import Clock
+
+
+@dataclass(eq=False)
+class Visit:
+    worker: object
+    knew_delay: bool
+    sent_at: float
+    answered_at: float = inf
+
+
+@dataclass(eq=False)
+class Server:
+    name: str
+    delays: tuple[float, ...] = (0.0,)
+    """The Crawl-delay of each of its origins."""
+    reply_time: tuple[float, float] = (0.01, 0.01)
+    slow_connects: float = 0.0
+    """The share of requests that arrive late."""
+    down_until: float = 0.0
+    """robots.txt fails until then."""
+    opens_at: float = 0.0
+    busy: float = 0.0
+    """The share of pages that answer 429 with Retry-After."""
+    redirects: float = 0.0
+    last: tuple[float, Visit] | None = None
+    quiet_since: float = -inf
+    """The last reply, or the end of a pause less the delay."""
+    pauses: dict[object, tuple[float, float]] = field(default_factory=dict)
+    """When each worker last read a 429 to its end, and until when that asked for a pause."""
+    gaps: list[float] = field(default_factory=list)
+
+    @property
+    def delay(self) -> float:
+        return max(self.delays)
+
+    def answer(self, page: "Page", now: float, rng: Random) -> tuple[int, float]:
+        """The status and the Retry-After."""
+        if rng.random() < self.busy:
+            return 429, rng.uniform(0.5, 8)
+        return 302 if rng.random() < self.redirects else 200, 0.0
+
+
+@dataclass(eq=False)
+class Page:
+    server: Server
+    port: int = 0
+    is_banned: bool = False
+    is_media: bool = False
+    retries: int = 0
+    queued_at: float = 0.0
+
+    @property
+    def origin(self) -> str:
+        return f"{self.server.name}:{self.port}"
+
+
+class World:
+    def __init__(self, seed: int, servers: list[Server], round_trip: float = 0.0) -> None:
+        self.rng, self.clock, self.servers = Random(seed), Clock(), servers
+        self.store = MemoryStore(lambda: self.clock.now)
+        self.round_trip = round_trip
+        self.store_outage = (inf, inf)
+        self.upset_until = -inf
+        """Till then a lease may be with a worker that is dead, or has no room to use it."""
+        self.checks_idling = True
+        self.pages = 0
+        self.endings: dict[Page, str] = {}
+        self.counts: Counter[str] = Counter()
+
+    def end(self, page: Page, how: str) -> None:
+        assert page not in self.endings, "a request ended twice"
+        self.endings[page] = how
+
+    def store_is_up(self) -> bool:
+        return not self.store_outage[0] <= self.clock.now < self.store_outage[1]
+
+    def store_was_up(self, since: float) -> bool:
+        """From then till now, with time for every worker to notice and for leases to run out."""
+        return self.clock.now < self.store_outage[0] or since > self.store_outage[1] + 15
+
+    def check_send(self, server: Server, worker: object, could_go_at: float) -> None:
+        """*could_go_at* is when nothing on the worker's side stood in the way any longer."""
+        now = self.clock.now
+        for told, (told_at, until) in server.pauses.items():
+            has_heard = told is worker or (now > told_at + 1 and self.store_was_up(told_at))
+            assert now >= until or not has_heard, f"{server.name}: a pause was cut short"
+        if not self.checks_idling or not self.store_was_up(now - server.delay):
+            return
+        in_flight = server.last and server.last[1].answered_at == inf
+        ready_at = max(server.quiet_since + server.delay, could_go_at, self.upset_until)
+        # A worker that finds the lease taken looks again after a quarter of the delay.
+        slack = 0.1 + 6 * self.round_trip + (server.delay / 4 + 0.3) * (self.counts["workers"] > 1)
+        assert in_flight or now <= ready_at + slack, f"{server.name} idled {now - ready_at:.2f} s"
+
+    def arrive(self, server: Server, visit: Visit) -> None:
+        now = self.clock.now
+        if server.last and visit.knew_delay:
+            at, last = server.last
+            if last.worker is visit.worker:
+                counts = last.knew_delay or last.answered_at < visit.sent_at
+            else:
+                counts = last.knew_delay and self.store_was_up(last.sent_at)
+            if counts:
+                server.gaps.append(now - at)
+                assert now - at >= server.delay - 1e-9, f"{server.name}: a gap of {now - at:.3f} s"
+        server.last = now, visit

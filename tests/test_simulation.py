@@ -1,0 +1,88 @@
+"""The frontier on a virtual clock. Each run checks gaps, pauses, idling and endings by itself."""
+
+from statistics import mean
+
+import pytest
+
+from scrapy_rep.politeness import gaps, leases, turns
+from simulation.scenarios import anything, broad, crawl
+from simulation.worker import Worker
+from simulation.world import Page, Server, World
+
+
+@pytest.mark.parametrize("first", range(0, 90, 30))
+def test_no_gap_is_short_no_host_idles_and_each_request_ends_once(first):
+    worlds = [anything(seed) for seed in range(first, first + 30)]
+    assert sum(len(server.gaps) for world in worlds for server in world.servers) > 1000
+
+
+NEXT_AT = gaps.Gaps.next_at
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault", "complaint"),
+    [
+        (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 2 * delay), "idled"),
+        (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 0.9 * delay), "a gap of"),
+        (leases.Leases, "holds", lambda *_: True, "a gap of"),
+        (turns.Turns, "snooze", lambda self, host, _, now: self.advance(host, now), "a pause"),
+        (turns.Turns, "withdraw_offer", lambda *_: None, "never ended|idled"),
+    ],
+    ids=["double delays", "short delays", "no leases", "no pauses", "a lost wake-up"],
+)
+def test_the_simulation_catches_a_fault(monkeypatch, owner, name, fault, complaint):
+    monkeypatch.setattr(owner, name, fault)
+    monkeypatch.setattr("simulation.scenarios._A_DAY", 5000)
+    with pytest.raises(AssertionError, match=complaint):
+        for seed in range(30):
+            anything(seed)
+
+
+def test_a_seed_replays():
+    one, two = anything(7), anything(7)
+    assert (one.clock.now, one.counts) == (two.clock.now, two.counts)
+
+
+def alone(server, pages=50, workers=1, **options):
+    world = World(0, [server], 0.005 * (workers > 1))
+    crawlers = [Worker(world, **options) for _ in range(workers)]
+    for worker in crawlers[1:]:
+        world.pages += pages
+        for _ in range(pages):
+            worker.add(Page(server))
+    return crawl(world, crawlers[0], [Page(server) for _ in range(pages)])
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("has_queue", [True, False])
+@pytest.mark.parametrize("reply", [0.005, 0.3, 2])
+def test_the_mean_gap_is_within_a_tenth_of_the_delay(reply, has_queue, workers):
+    server = Server("a", (1.0,), (reply, reply))
+    alone(server, 300, workers, has_queue=has_queue)
+    assert 1 <= min(server.gaps) <= mean(server.gaps) <= 1.1
+
+
+def test_each_waiter_is_woken_once():
+    world = alone(Server("a", (1.0,)), 400, concurrency=400, has_queue=False)
+    assert world.counts["judgements"] <= 3 * 400
+
+
+def test_a_small_cache_means_fewer_origins_at_once_and_one_fetch_each():
+    assert broad(600, 6, delay=0, cache_size=100).counts["robots.txt"] == 600
+
+
+def test_a_free_site_is_not_kept_out_by_a_cache_full_of_slow_ones():
+    slow = [Server(f"slow{n}", (250.0,)) for n in range(30)]
+    world = World(0, [*slow, free := Server("free")])
+    crawl(world, Worker(world, cache_size=10), [Page(s) for s in world.servers for _ in range(5)])
+    assert free.last[0] < 2
+    assert world.counts["robots.txt"] == 31
+
+
+def test_a_distant_store_costs_little_speed():
+    times = []
+    for round_trip in (0.0, 0.005):
+        world = World(0, [Server(f"host{n}", (1.0,)) for n in range(500)], round_trip)
+        crawl(world, Worker(world), [Page(server) for server in world.servers for _ in range(4)])
+        times.append(world.clock.now)
+    assert times[1] < 1.1 * times[0]
