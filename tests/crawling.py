@@ -11,6 +11,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from dataclasses import dataclass, field
@@ -41,12 +42,10 @@ BY_HAND = {
     "ROBOTSTXT_OBEY": True,
     "DOWNLOADER_MIDDLEWARES": {"scrapy_rep.RepMiddleware": 100, BUILT_IN: None},
 }
-TIME_LIMIT = 90
+TIME_LIMIT = int(os.environ.get("TIME_LIMIT", 90))
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    ["scrapy.core.engine", "scrapy.crawler", "scrapy.spiders", "pytest", "tests.servers", __name__]
-)
+_processes.set_forkserver_preload(["tests.preload"])
 
 
 @dataclass
@@ -182,23 +181,44 @@ def crawl(*args, may_fail=False, **kwargs):
 
 
 def scrapy_command(*args, cwd=None, stdin="", env=None, **kwargs):
-    options = [f"-s{name}={value}" for name, value in REACTOR_SETTINGS.items()]
-    return subprocess.run(
-        [sys.executable, "-m", "scrapy.cmdline", *map(str, args), *options],
-        input=stdin,
-        cwd=cwd,
-        env={**_without_proxies(os.environ), **(env or {})},
-        timeout=TIME_LIMIT,
-        **({"capture_output": True, "text": True} | kwargs),
-    )
+    """With *kwargs*, for ``subprocess.run``, it is a new interpreter. A fork starts much sooner."""
+    args = [*map(str, args), *(f"-s{name}={value}" for name, value in REACTOR_SETTINGS.items())]
+    env = {**_without_proxies(os.environ), **(env or {})}
+    if kwargs:
+        options = {"capture_output": True, "text": True, "timeout": TIME_LIMIT} | kwargs
+        command = [sys.executable, "-m", "scrapy.cmdline", *args]
+        return subprocess.run(command, input=stdin, cwd=cwd, env=env, **options)
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("in", "out", "err")]
+        streams[0].write_bytes(stdin.encode())
+        process = _processes.Process(target=_run_command, args=(args, cwd, env, streams))
+        process.start()
+        process.join(TIME_LIMIT)
+        status = process.exitcode
+        process.kill()
+        assert status is not None, "the command did not end"
+        return subprocess.CompletedProcess(args, status, *(s.read_text() for s in streams[1:]))
+
+
+def _run_command(args, cwd, environment, streams):
+    from scrapy.cmdline import execute
+
+    _isolate(environment)
+    os.chdir(cwd or ROOT)
+    for number, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), number)
+    sys.stdin = os.fdopen(0)
+    execute(["scrapy", *args])
 
 
 def _without_proxies(environment):
     return {name: value for name, value in environment.items() if "proxy" not in name.lower()}
 
 
-def _resolve_locally():
+def _isolate(environment):
     """Names under .test are this machine, and no other name exists: no test can reach out."""
+    os.environ.clear()
+    os.environ.update(environment)
     getaddrinfo = socket.getaddrinfo
 
     def address(name):
@@ -235,10 +255,7 @@ class _Recorder(logging.Handler):
 
 
 def _run(spider, jobs, pipe):
-    environment = _without_proxies(os.environ)
-    os.environ.clear()
-    os.environ.update(environment)
-    _resolve_locally()
+    _isolate(_without_proxies(os.environ))
     result = Result()
     recorder = _Recorder(result)
     logging.root.addHandler(recorder)

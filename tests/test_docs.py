@@ -54,7 +54,7 @@ def test_the_readmes_examples_run(serve, tmp_path):
     (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = mine\n")
     (tmp_path / "mine.py").write_text(settings)
     (tmp_path / "shop.py").write_text(f"{spider}\nShop.start_urls = {site.urls(2)}\n")
-    done = scrapy_command("runspider", "shop.py", "-o", "-:jsonlines", cwd=tmp_path)
+    done = scrapy_command("runspider", "shop.py", "-o", "-:jsonlines", cwd=tmp_path, text=True)
     items = ['{"refused": "disallow", "line": 3}', f'{{"url": "{site.url("/p1")}"}}']
     assert sorted(done.stdout.splitlines()) == items, done.stderr
     assert site.pages == ["/p1"]
