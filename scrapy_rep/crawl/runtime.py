@@ -20,7 +20,7 @@ from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted
 from .lifetime import Lifetime
 from .parser import RepRobotParser
-from .rewriting import Rewriter
+from .rewriting.rewriter import Rewriter
 from .robots.fetch import Fetcher
 from .robots.shared import SharedFetcher
 from .robots.sites import Site, Sites

@@ -7,18 +7,18 @@ from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 
-from ..policy.judgement import Decision
-from ..policy.settings import Policy
-from ..policy.snapshot import Snapshot
-from ..protocol.host import on_mirror
-from ..reporting.log import Report
-from .directives import JUDGED
-from .driver import RequestTicket
+from ...policy.judgement import Decision
+from ...policy.settings import Policy
+from ...policy.snapshot import Snapshot
+from ...protocol.host import on_mirror
+from ...reporting.log import Report
+from ..directives import JUDGED
+from ..driver import RequestTicket
+from ..requeue import unfiltered_once
+from ..robots.sites import Sites
+from ..seam.engine import Result
+from ..targets import Targets
 from .merges import Merges
-from .requeue import unfiltered_once
-from .robots.sites import Sites
-from .seam.engine import Result
-from .targets import Targets
 
 ORIGINAL_URL = "rep_original_url"
 DONT_CLEAN = "rep_dont_clean"
