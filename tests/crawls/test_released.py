@@ -1,0 +1,89 @@
+"""What the first release stored, written here by its own code from the project's history."""
+
+import io
+import json
+import subprocess
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ..conftest import needs
+from ..crawling import ROOT, Probe, crawl, scrapy_command
+from ..servers import Reply, gaps, robots, wait_until
+
+RELEASE = "8d74718"
+SPIDER = """
+import json, scrapy, scrapy_rep
+
+class Old(scrapy.Spider):
+    name = "probe"
+
+    async def start(self):
+        assert "release" in scrapy_rep.__file__
+        verdict = scrapy_rep.Verdict(False, 2, "Disallow: /", "*")
+        kept = [verdict, scrapy_rep.Directives(True), scrapy_rep.Diagnostic(1, "x")]
+        kept.append(scrapy_rep.ForbiddenByRobots("no", "disallow", verdict))
+        for url in json.loads(self.urls):
+            yield scrapy.Request(url, self.parse, meta={"kept": kept})
+
+    def parse(self, response):
+        pass
+"""
+
+
+@pytest.fixture
+def released(tmp_path):
+    git = subprocess.run(["git", "archive", RELEASE, "scrapy_rep"], cwd=ROOT, capture_output=True)
+    needs(f"commit {RELEASE}", git.stdout, "clone the project with its history")
+    folder = tmp_path / "release"
+    with tarfile.open(fileobj=io.BytesIO(git.stdout)) as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "old.py").write_text(SPIDER)
+
+    def run(urls, settings):
+        settings = {"ADDONS": '{"scrapy_rep.Addon": 100}', "TELNETCONSOLE_ENABLED": 0, **settings}
+        settings["REMOTE_CONTROL_ENABLED"] = 0
+        options = [f"-aurls={json.dumps(urls)}", *(f"-s{k}={v}" for k, v in settings.items())]
+        done = scrapy_command("runspider", "old.py", *options, cwd=folder, text=True)
+        assert "ERROR" not in done.stderr, done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("queue", ["scrapy_rep.RepPriorityQueue", None])
+def test_its_jobdir_resumes_whole(serve, tmp_path, released, queue):
+    slow = serve("Crawl-delay: 250; Clean-param: s", {"/gone": Reply("", 404)}, host="localhost")
+    hanging = serve(Reply("", delay=600))
+    urls = [*slow.urls(3), slow.url("/a?s=1"), slow.url("/gone?s=1"), *hanging.urls(3)]
+    settings = {"JOBDIR": str(tmp_path / "job")}
+    plain = {"SCHEDULER_PRIORITY_QUEUE": queue or "scrapy.pqueues.DownloaderAwarePriorityQueue"}
+    released(urls, {**settings, **plain, "CLOSESPIDER_TIMEOUT": 1})
+    assert slow.pages == hanging.pages == []
+    slow.routes["/robots.txt"] = hanging.routes["/robots.txt"] = robots("Clean-param: s")
+    result = crawl([], settings, Probe)
+    assert result.urls == sorted(url.replace("/a?s=1", "/a") for url in urls)
+    for page in result.pages:
+        verdict, marks, diagnostic, error = page.meta["kept"]
+        assert (verdict.line, marks.noindex, diagnostic.line, error.verdict) == (
+            2,
+            True,
+            1,
+            verdict,
+        )
+        assert not page.dont_filter
+
+
+@pytest.mark.parametrize("leader", ["old", "new"])
+def test_its_workers_share_a_fleet_with_ours(serve, store, released, leader):
+    site = serve("Crawl-delay: 0.2; Disallow: /no")
+    site.page = lambda hit: Reply("", 200 if len(site.pages) != 1 else 429, {"Retry-After": "4"})
+    workers = {"old": released, "new": crawl}
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(workers.pop(leader), site.urls(6, "/a"), store.settings)
+        wait_until(lambda: store.ours("pauses"))
+        workers.popitem()[1]([*site.urls(6, "/b"), site.url("/no")], store.settings)
+        first.result()
+    assert (site.robots_fetches, len(set(site.pages))) == (1, 12)
+    assert gaps(site)[1] >= 4
+    assert min(gaps(site)) >= 0.2
