@@ -22,6 +22,7 @@ from .directives import JUDGED
 from .driver import RequestTicket
 from .errors import Interrupted
 from .requeue import filter_again, unfiltered_once
+from .rewriting.trail import drop_copied_trail, fresh_move
 from .robots.sites import Site
 from .robots.transfer import ATTEMPT
 from .runtime import Runtime
@@ -89,7 +90,7 @@ class _Way:
         run = self._run
         run.start(self)
         filter_again(request)
-        run.rewriter.drop_copied_trail(request)
+        drop_copied_trail(request)
         if not (target := run.targets.of(request)):
             run.report.anything_passed = True
             return None
@@ -226,10 +227,13 @@ class _Way:
                 run.report.count("interrupted")
                 return result
             result, was_requeued = self.turn_back(ticket), True
-        if was_requeued:
-            run.returning = result, ticket.queue
-            return result
-        return run.rewriter.ended(ticket, result)
+        if not was_requeued:
+            result = run.rewriter.ended(ticket, result)
+        if was_requeued or (
+            isinstance(result, Request) and not ticket.judged and fresh_move(result)
+        ):
+            run.returning = result, ticket.queue, was_requeued
+        return result
 
     def on_closing(self) -> None:
         self._run.start_closing()

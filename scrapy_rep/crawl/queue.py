@@ -82,8 +82,8 @@ class RepPriorityQueue(QueuesByKey):
         if target and not queue.target:
             self._aim(queue, target)
         try:
-            if run and run.returning == (request, self):
-                self._put_back(queue, request)
+            if run and run.returning and run.returning[:2] == (request, self):
+                self._put_back(queue, request, has_left=not run.returning[2])
             else:
                 queue.requests.push(request)
             queue.size += 1
@@ -91,13 +91,13 @@ class RepPriorityQueue(QueuesByKey):
         finally:
             self._settle(queue)  # a request that cannot be serialized may leave it empty
 
-    def _put_back(self, queue: _HostQueue, request: Request) -> None:
+    def _put_back(self, queue: _HostQueue, request: Request, has_left: bool) -> None:
         assert self._run
         self._run.returning = None
         filter_again(request)
         insort(queue.front, request, key=lambda other: -other.priority)
-        # For the scheduler's stats the request never left.
-        for event in ("scheduler/enqueued", "scheduler/dequeued"):
+        # For the scheduler's stats a request that comes back as it was never left.
+        for event in () if has_left else ("scheduler/enqueued", "scheduler/dequeued"):
             for name in (event, f"{event}/{'disk' if self.key else 'memory'}"):
                 stats_of(self.crawler).inc_value(name, -1)
 

@@ -20,12 +20,13 @@ from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted
 from .lifetime import Lifetime
 from .parser import RepRobotParser
+from .rewriting.merges import Merges
 from .rewriting.rewriter import Rewriter
 from .robots.fetch import Fetcher
 from .robots.shared import SharedFetcher
 from .robots.sites import Site, Sites
 from .robots.transfer import ATTEMPT, Transfers
-from .seam.engine import ROBOTS_PARSED, Engine, Hooks, stats_of
+from .seam.engine import ROBOTS_PARSED, Engine, Hooks, has_default_scheduler, stats_of
 from .seam.slots import Slots
 from .sharing import Sharing
 from .targets import Targets
@@ -41,8 +42,9 @@ class Runtime:
         self._crawler = crawler
         self._policies = policies
         self.has_queue = self._has_started = False
-        self.returning: tuple[object, object] | None = None
-        """A request that the engine is about to schedule again, and the queue that it left."""
+        self.returning: tuple[object, object, bool] | None = None
+        """A request that the engine is about to schedule, the queue at whose head it belongs, and
+        whether it is the very one that left it."""
         self._filled_at: float | None = None
         self.lifetime = lifetime = Lifetime()
         self.engine = engine = Engine(crawler)
@@ -57,7 +59,9 @@ class Runtime:
         self.fetcher = Fetcher(crawler, engine, targets, lifetime)
         source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
         self.sites = Sites(crawler, source, driver, engine, targets, lifetime, report, self._loaded)
-        self.rewriter = Rewriter(crawler, targets, self.sites, report)
+        shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
+        self._merges = Merges(crawler, sharing if shares_queue else None, report)
+        self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
         self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
@@ -79,6 +83,7 @@ class Runtime:
     def _beat(self) -> None:
         self._sharing.beat()
         self.driver.beat()
+        self._merges.beat()
         self.engine.trim_connections()
         self._waits.update()
 
@@ -149,6 +154,7 @@ class Runtime:
     def start_closing(self) -> None:
         if not self.lifetime.closing:
             self._waits.log("Closing with", monotonic())
+            self._merges.close()
             self.lifetime.close()
             self.driver.tell(self.driver.frontier.close)
             if self._has_started:
@@ -158,6 +164,7 @@ class Runtime:
         self.start_closing()
         self._waits.update()
         self.report.close()
+        self._merges.fates.save()
         self._sharing.close()
         if self._audit:
             self._audit.close()

@@ -30,9 +30,10 @@ def test_urls_that_differ_in_listed_parameters_are_fetched_once(serve, way):
 
 
 def test_the_errback_survives(serve):
-    site = serve(CLEAN, {"/a": Reply("", 500)})
+    site = serve(CLEAN, page=Reply("", 500))
     [error] = crawl([site.url("/a?sid=1")], {"RETRY_ENABLED": False}).errors
-    assert (error.url, error.kind) == (site.url("/a"), "HttpError")
+    assert (error.url, error.kind) == (site.url("/a?sid=1"), "HttpError")
+    assert site.pages == ["/a", "/a?sid=1"]
 
 
 @pytest.mark.parametrize(

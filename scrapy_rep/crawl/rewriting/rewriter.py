@@ -1,6 +1,6 @@
-"""Moving a request to its clean URL or to the site's mirror, without losing its page."""
+"""Decides on a move, and follows what comes of it."""
 
-from typing import Any
+from hashlib import blake2b
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -8,194 +8,167 @@ from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 
 from ...policy.judgement import Decision
-from ...policy.settings import Policy
-from ...policy.snapshot import Snapshot
 from ...protocol.host import on_mirror
 from ...reporting.log import Report
-from ..directives import JUDGED
 from ..driver import RequestTicket
 from ..requeue import unfiltered_once
-from ..robots.sites import Sites
+from ..robots.sites import Site, Sites
 from ..seam.engine import Result
-from ..targets import Targets
+from .fates import Fate
 from .merges import Merges
+from .trail import (
+    CLEAN,
+    MIRROR,
+    TRAIL,
+    extend,
+    fresh_move,
+    is_on_a_detour,
+    moved,
+    original,
+    trail_of,
+)
 
-ORIGINAL_URL = "rep_original_url"
 DONT_CLEAN = "rep_dont_clean"
 
-_CLEAN, _MIRROR = "clean_param", "host"
-
-# meta[_TRAIL] is a plain dict, so that it survives JOBDIR, and is replaced rather than changed.
-#   at:    the URL that it belongs to; on any other it is a spider's copy
-#   left:  the URLs that the request was moved away from, which the dupefilter has seen
-#   step, to: the kind of the last move, and where it led
-#   stay:  the request has come back, and is not moved again
-#   fell_back: it has come back because the move gave no page
-_TRAIL = "_rep_trail"
 _NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domain")
 
 
 class Rewriter:
-    def __init__(self, crawler: Crawler, targets: Targets, sites: Sites, report: Report) -> None:
+    def __init__(self, crawler: Crawler, sites: Sites, merges: Merges, report: Report) -> None:
         self._crawler = crawler
-        self._targets = targets
         self._sites = sites
+        self._merges = merges
+        self._fates = merges.fates
         self._report = report
-        self._merges = Merges()
-        crawler.signals.connect(self._request_dropped, signals.request_dropped)
+        self._borrowing: Request | None = None
+        crawler.signals.connect(self._dropped, signals.request_dropped)
 
-    @staticmethod
-    def drop_copied_trail(request: Request) -> None:
-        if _TRAIL in request.meta and request.meta[_TRAIL]["at"] != request.url:
-            del request.meta[_TRAIL]
-            request.meta.pop(ORIGINAL_URL, None)
+    def _key(self, request: Request) -> int:
+        assert self._crawler.request_fingerprinter
+        fingerprint = self._crawler.request_fingerprinter.fingerprint(request)
+        return int.from_bytes(blake2b(fingerprint, digest_size=8).digest(), "big")
 
     def rewritten(self, ticket: RequestTicket, decision: Decision) -> Request | None:
         """The request to schedule in the place of the ticket's, if there is one."""
         if not decision.clean_url and not decision.mirror_url:
             return None
         request = ticket.request
-        trail = request.meta.get(_TRAIL, {})
+        trail = trail_of(request)
         # A Splash request holds its URL a second time, in its arguments.
-        if trail.get("stay") or "splash" in request.meta:
-            return None
-        if not ticket.is_scheduled:
+        if trail.get("stay") or "splash" in request.meta or not ticket.is_scheduled:
             return None
         been = {*request.meta.get("redirect_urls", ()), *trail.get("left", ())}
-
-        def is_open(url: str) -> bool:
-            return url not in been and not self._merges.has_failed(request.method, url)
-
-        mirror, clean = decision.mirror_url, decision.clean_url
-        if mirror and request.method == "GET" and is_open(mirror) and self._suits(mirror, request):
-            return self._to_mirror(request, mirror)
-        may_clean = request.method in ("GET", "HEAD") and not request.meta.get(DONT_CLEAN)
-        return (
-            self._moved(request, clean, _CLEAN) if clean and may_clean and is_open(clean) else None
-        )
-
-    def _moved(self, request: Request, url: str, step: str) -> Request:
-        moved = request.replace(url=url)
-        left = [*request.meta.get(_TRAIL, {}).get("left", ()), request.url]
-        moved.meta[_TRAIL] = {"at": moved.url, "left": left, "step": step, "to": moved.url}
-        moved.meta[ORIGINAL_URL] = left[0]
-        fingerprinter = self._crawler.request_fingerprinter
-        # A project's fingerprinter may already take the two for one page.
-        if fingerprinter and fingerprinter.fingerprint(moved) == fingerprinter.fingerprint(request):
-            unfiltered_once(moved)
-        return moved
+        mirror, clean, places = decision.mirror_url, decision.clean_url, []
+        if mirror and request.method == "GET" and self._suits(mirror, request):
+            places.append(_to_mirror(request, mirror))
+        if clean and request.method in ("GET", "HEAD") and not request.meta.get(DONT_CLEAN):
+            places.append(moved(request, clean, CLEAN))
+        for there in places:
+            key = self._key(there)
+            if there.url not in been and self._fates.get(key) is not Fate.NO_PAGE:
+                extend(there, trail_of(there), via=[key], before=trail.get("via", []))
+                # A project's fingerprinter may already take the two for one page.
+                return unfiltered_once(there) if key == self._key(request) else there
+        return None
 
     def _suits(self, mirror: str, request: Request) -> bool:
         """An offsite mirror would lose the request, and one that points elsewhere would loop."""
-        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
-        spider = self._crawler.spider
-        anywhere = request.meta.get("allow_offsite")
-        if offsite and spider and not (anywhere or offsite.should_follow(Request(mirror), spider)):
-            return False
         site = self._sites.peek(mirror)
         host = site.robots.host if site else None
-        return not (host and on_mirror(mirror, host))
+        is_offsite = self._is_offsite(request.replace(url=mirror))
+        return not is_offsite and not (host and on_mirror(mirror, host))
 
-    def _to_mirror(self, request: Request, mirror: str) -> Request:
-        moved = self._moved(request.replace(cookies=None), mirror, _MIRROR)
-        for header in ("Authorization", "Cookie", "Host"):
-            moved.headers.pop(header, None)
-        for key in _NOT_FOR_A_MIRROR:
-            moved.meta.pop(key, None)
-        return moved
+    def _is_offsite(self, request: Request) -> bool:
+        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
+        spider, anywhere = self._crawler.spider, request.meta.get("allow_offsite")
+        return bool(offsite and spider and not (anywhere or offsite.should_follow(request, spider)))
+
+    def _keys(self, request: Request) -> list[int]:
+        return list({*trail_of(request).get("via", ()), self._key(request)})
 
     def ended(self, ticket: RequestTicket, result: Result) -> Result:
-        if isinstance(result, Response):
-            return self.answered(ticket.request, result) or result
+        """A request leaves the downloader. Return what the engine is to get."""
+        request, site = ticket.request, ticket.origin.site if ticket.origin else None
+        if not ticket.is_scheduled or not (TRAIL in request.meta or _may_merge(site)):
+            return result
         if isinstance(result, Request):
-            self.redirected(ticket.request, result)
-        return result
+            return self._goes_on(request, result, site)
+        keys, status = self._keys(request), result.status if isinstance(result, Response) else 599
+        fate = Fate.PAGE if status < 400 else Fate.BUSY if status in (408, 429) else Fate.NO_PAGE
+        # A server that asks for fewer requests gets one for all who wait, not one from each.
+        is_over = fate is Fate.PAGE or (fate is Fate.BUSY and self._merges.is_awaited(keys))
+        may_return = not is_over and trail_of(request).get("step") == CLEAN
+        return self._settle(request, keys, fate, may_return) or result
 
-    def redirected(self, request: Request, onward: Request) -> None:
-        """Carry the trail over a redirect, and keep one that comes back out of the dupefilter."""
-        trail: dict[str, Any] = request.meta.get(_TRAIL, {})
-        if onward.meta.get(_TRAIL, {}).get("at") == onward.url or onward.url == request.url:
-            return  # our own move, or a retry
-        been = {request.url, *request.meta.get("redirect_urls", ()), trail.get("to")}
-        cleaned = self._cleaned(request, onward.url)
-        if (
-            onward.url in trail.get("left", ())
-            or onward.url == trail.get("to")
-            or (cleaned != onward.url and cleaned in been)
-        ):
-            trail = {"left": [], **trail, "stay": True}
-            unfiltered_once(onward)
-        if trail:
-            onward.meta[_TRAIL] = {**trail, "at": onward.url}
-
-    @staticmethod
-    def _cleaned(request: Request, url: str) -> str:
-        judged = JUDGED.get(request)
-        if not judged or not judged.snapshot or not judged.policy.clean_param:
-            return url
-        if judged.policy.dry_run:
-            return url
-        return judged.snapshot.robots.clean(url, keep=judged.policy.clean_param_keep)
-
-    def answered(self, request: Request, response: Response) -> Request | None:
-        """Where a clean URL answers 4xx the parameters mattered: return the original request."""
-        judged = JUDGED.get(request)
-        if not (_TRAIL in request.meta or (judged and _may_merge(judged.policy, judged.snapshot))):
-            return None
-        failed = 400 <= response.status < 500
-        for moved in self._settle(request, [request.url], gave_page=not failed):
-            if moved.meta[_TRAIL]["step"] == _CLEAN and failed:
-                self._schedule_original(moved)
-        trail = request.meta.get(_TRAIL, {})
-        if failed and trail.get("step") == _CLEAN and _may_fall_back(request):
-            return self._original(request)
+    def _settle(
+        self, request: Request, keys: list[int], fate: Fate, may_return: bool = True
+    ) -> Request | None:
+        """Note how a request's way has ended. Return its original, if that is still to be tried."""
+        if may_return and is_on_a_detour(request):
+            self._merges.settle(keys, fate)
+            self._report.count(f"{trail_of(request)['step']}/restored")
+            return original(request, for_good=True)
+        self._merges.settle([*keys, *trail_of(request).get("before", ())], fate)
         return None
 
-    def _request_dropped(self, request: Request) -> None:
-        """The dupefilter has seen a URL that we moved a request to, or that one redirects to."""
-        trail = request.meta.get(_TRAIL, {})
-        if trail.get("at") != request.url:
-            trail = {}
-        if trail.get("to") == request.url:
-            self._report.count(f"{trail['step']}/merged")
-            self._merges.keep(request)
-        elif "redirect_urls" in request.meta and (trail or self._starts_where_we_merge(request)):
-            # Nobody knows whether that gave the page, so each original has to ask for itself.
-            for moved in self._settle(request, [], gave_page=False):
-                self._schedule_original(moved)
-            if "step" in trail and _may_fall_back(request) and self._crawler.engine:
-                self._crawler.engine.crawl(self._original(request))
+    def _goes_on(self, request: Request, onward: Request, site: Site | None) -> Request:
+        """Our own move, a retry or a redirect."""
+        if onward.url == request.url:
+            return onward
+        if not trail_of(onward):
+            if self._is_offsite(onward) and not onward.dont_filter:  # it would vanish unseen
+                return self._settle(request, self._keys(request), Fate.NO_PAGE) or onward
+            self._redirected(request, onward, site)
+        key = self._key(onward)
+        is_new = not (onward.dont_filter or self._fates.get(key) or key in self._fates.borrowed)
+        if is_new and is_on_a_detour(onward):
+            self._borrowing = onward
+            self._fates.borrow(key)
+        return onward
 
-    def _starts_where_we_merge(self, request: Request) -> bool:
-        site = self._sites.peek(request.meta["redirect_urls"][-1])
-        return bool(site and _may_merge(site.policy, site.snapshot))
+    def _redirected(self, request: Request, onward: Request, site: Site | None) -> None:
+        """Carry the trail over a redirect, and keep one that comes back out of the dupefilter."""
+        trail = trail_of(request)
+        been = {request.url, *request.meta.get("redirect_urls", ()), trail.get("to")}
+        cleaned = onward.url
+        if site and _may_merge(site) and site.policy.clean_param:
+            cleaned = site.robots.clean(onward.url, keep=site.policy.clean_param_keep)
+        is_back = onward.url in (*trail.get("left", ()), trail.get("to"))
+        is_back = is_back or (cleaned != onward.url and cleaned in been)
+        extend(onward, trail, via=self._keys(request), stay=is_back or trail.get("stay"))
+        if is_back or self._key(onward) in trail.get("detour", ()):
+            self._fates.borrow(self._key(onward), False)
+            unfiltered_once(onward)
 
-    def _settle(self, request: Request, last: list[str], *, gave_page: bool) -> list[Request]:
-        chain = [*request.meta.get("redirect_urls", ()), *last]
-        return self._merges.settle(request.method, chain, gave_page=gave_page)
+    def _dropped(self, request: Request) -> None:
+        """The dupefilter has seen this URL, but that alone does not say that its page arrived."""
+        trail = trail_of(request)
+        if not trail and not self._fates.borrowed:
+            return
+        key = self._key(request)
+        if request is self._borrowing:
+            self._fates.borrow(key, False)
+        if fresh_move(request):
+            self._merges.add(key, request)
+        elif key in self._fates.borrowed and not is_on_a_detour(request):
+            self._fates.borrow(key, False)
+            self._merges.add(key, request)
+        elif back := self._settle(request, trail.get("via", []), Fate.NO_PAGE):
+            assert self._crawler.engine
+            self._crawler.engine.crawl(back)
 
-    def _schedule_original(self, merged: Request) -> None:
-        assert self._crawler.engine
-        self._report.count(f"{merged.meta[_TRAIL]['step']}/merged", -1)
-        self._crawler.engine.crawl(self._original(merged))
 
-    def _original(self, request: Request) -> Request:
-        trail = request.meta[_TRAIL]
-        self._report.count(f"{trail['step']}/restored")
-        original = request.replace(url=trail["left"][-1])
-        if request.url != trail["to"]:  # what a redirect left there was for another URL
-            original.headers.pop("Cookie", None)
-        original.meta[_TRAIL] = {**trail, "at": original.url, "stay": True, "fell_back": True}
-        return unfiltered_once(original)
+def _to_mirror(request: Request, mirror: str) -> Request:
+    there = moved(request.replace(cookies=None), mirror, MIRROR)
+    for header in ("Authorization", "Cookie", "Host"):
+        there.headers.pop(header, None)
+    for key in _NOT_FOR_A_MIRROR:
+        there.meta.pop(key, None)
+    return there
 
 
-def _may_merge(policy: Policy, snapshot: Snapshot | None) -> bool:
+def _may_merge(site: Site | None) -> bool:
     """Whether other requests may be moved to URLs of this site."""
-    return bool(snapshot and (policy.prefer_host or snapshot.robots.clean_params))
-
-
-def _may_fall_back(request: Request) -> bool:
-    """Whether the original URL is still untried."""
-    trail = request.meta[_TRAIL]
-    tried = [*request.meta.get("redirect_urls", ()), request.url]
-    return not trail.get("fell_back") and trail["left"][-1] not in tried
+    if not site or site.policy.dry_run:
+        return False
+    return site.policy.prefer_host or (site.policy.clean_param and bool(site.robots.clean_params))
