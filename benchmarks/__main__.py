@@ -4,9 +4,9 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import crawls, engine, files, pacing
+from . import broad, crawls, engine, files, pacing
 
-PARTS = ("engine", "modes", "pacing", "queue", "cpu", "cache")
+PARTS = ("engine", "modes", "pacing", "queue", "cpu", "cache", "waiting", "broad", "simulated")
 DEFAULT_FOLDER = Path(__file__).parent.parent.parent / "shared" / "corpus"
 
 
@@ -31,6 +31,9 @@ def main() -> None:
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,
         "cache": crawls.memory_over_origins,
+        "waiting": broad.beside_waiting_hosts,
+        "broad": broad.paced_hosts,
+        "simulated": broad.simulated_hosts,
     }
     for name in args.only or PARTS:
         print(f"\n== {name}", flush=True)

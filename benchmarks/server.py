@@ -1,11 +1,18 @@
-"""A fast loopback server in a process of its own. Each 127.0.0.N is a site."""
+"""A fast loopback server in a process of its own. Each 127.0.0.N is a site.
+
+So is each name like ``h7-2.test``, which has a Crawl-delay of 2.
+"""
 
 import asyncio
 import multiprocessing
-from collections.abc import Iterator
+import re
+import socket
+import subprocess
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from time import monotonic
+from typing import Any
 
 from .files import generate
 
@@ -16,6 +23,8 @@ _RULES = max(generate(20), key=lambda body: min(len(body), 1500))  # about the c
 _PAGE = (
     b"<html><head><title>x</title></head><body>" + b"<p>Some text.</p>" * 300 + b"</body></html>"
 )
+
+_NAMED = re.compile(rb"Host: (h\d+-(\d+)\.test)").search
 
 Visits = dict[str, list[float]]
 
@@ -31,11 +40,12 @@ class _Http(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         *requests, self._buffer = (self._buffer + data).split(b"\r\n\r\n")
         for request in requests:
-            body = _PAGE
+            body, named = _PAGE, _NAMED(request)
+            host, delay = (named[1].decode(), named[2]) if named else (self._host, b"1")
             if request.startswith(b"GET /robots.txt"):
-                body = _RULES if self._host == FREE else b"User-agent: *\nCrawl-delay: 1\n"
+                body = _RULES if host == FREE else b"User-agent: *\nCrawl-delay: %s\n" % delay
             else:
-                self._visits.setdefault(self._host, []).append(monotonic())
+                self._visits.setdefault(host, []).append(monotonic())
             head = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
             reply = head % len(body) + body
             asyncio.get_running_loop().call_later(self._latency, self._transport.write, reply)
@@ -52,21 +62,56 @@ async def _serve(pipe: Connection, latency: float) -> None:
     pipe.send(visits)
 
 
-def _main(pipe: Connection, latency: float) -> None:
-    asyncio.run(_serve(pipe, latency))
+async def _relay(pipe: Connection, port: int, round_trip: float) -> None:
+    loop = asyncio.get_running_loop()
+
+    async def copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
+        while data := await source.read(1 << 16):
+            loop.call_later(round_trip / 2, sink.write, data)
+
+    async def join(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        far_reader, far_writer = await asyncio.open_connection(FREE, port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    server = await asyncio.start_server(join, FREE, 0)
+    pipe.send(server.sockets[0].getsockname()[1])
+    await server.serve_forever()
+
+
+@contextmanager
+def _apart(main: Callable[..., Coroutine[Any, Any, None]], *args: object) -> Iterator[Connection]:
+    ours, theirs = multiprocessing.Pipe()
+    fork = multiprocessing.get_context("fork")
+    process = fork.Process(target=lambda: asyncio.run(main(theirs, *args)))
+    process.start()
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.join()
 
 
 @contextmanager
 def serving(latency: float = 0) -> Iterator[tuple[int, Visits]]:
     """Yield the port, and a dict that holds each site's page visits once the block ends."""
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=_main, args=(theirs, latency))
-    process.start()
     visits: Visits = {}
-    try:
-        yield ours.recv(), visits
-        ours.send("stop")
-        visits.update(ours.recv())
-    finally:
-        process.kill()
-        process.join()
+    with _apart(_serve, latency) as pipe:
+        yield pipe.recv(), visits
+        pipe.send("stop")
+        visits.update(pipe.recv())
+
+
+@contextmanager
+def distant_redis(round_trip: float) -> Iterator[str]:
+    """Yield the URL of a new Redis, behind a relay that delays all bytes."""
+    with socket.socket() as probe:
+        probe.bind((FREE, 0))
+        port = probe.getsockname()[1]
+    command = ["redis-server", "--bind", FREE, "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as redis:
+        try:
+            assert redis.stdout and any(b"Ready to accept" in line for line in redis.stdout)
+            with _apart(_relay, port, round_trip) as pipe:
+                yield f"redis://{FREE}:{pipe.recv()}"
+        finally:
+            redis.kill()

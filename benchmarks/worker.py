@@ -1,7 +1,11 @@
 """One crawl, as a process: ``python -m benchmarks.worker JSON``. It prints its result as JSON."""
 
+import asyncio
 import gc
 import json
+import os
+import resource
+import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -54,6 +58,55 @@ class Pages(Bench):
         if self.seen == self.pages:
             self.result["cpu"] = process_time() - self.started
             raise CloseSpider("done")
+
+
+class Broad(Bench):
+    """Fetches three pages from each of *hosts* hosts that have a *delay*."""
+
+    name = "broad"
+    port: int
+    hosts: int
+    delay: int
+
+    async def start(self) -> AsyncIterator[Request]:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+        socket.gethostbyname = lambda name: "127.0.0.1"
+        self.result.update(pages=0, files=0)
+        self.started = perf_counter(), process_time()
+        for page in range(3):
+            for host in range(self.hosts):
+                yield Request(f"http://h{host}-{self.delay}.test:{self.port}/{page}")
+
+    def parse(self, response: Response) -> None:
+        self.result["pages"] += 1
+        if self.result["pages"] % 100 == 0:
+            self.result["files"] = max(self.result["files"], len(os.listdir("/proc/self/fd")))
+        self.result["seconds"] = perf_counter() - self.started[0]
+        self.result["cpu"] = process_time() - self.started[1]
+        self.result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+class Beside(Pages):
+    """Starts on the free site once *hosts* others are waiting out a long delay."""
+
+    name = "beside"
+    port: int
+    hosts: int
+    folder: str
+
+    async def start(self) -> AsyncIterator[Request]:
+        socket.gethostbyname = lambda name: "127.0.0.1"
+        for host in range(self.hosts):
+            yield Request(f"http://h{host}-300.test:{self.port}/", self.ignore)
+        assert self.crawler.stats
+        while self.crawler.stats.get_value("robotstxt/response_count", 0) < self.hosts:
+            await asyncio.sleep(0.1)
+        # The crawl that this one is compared with starts at the same moment.
+        Path(self.folder, str(self.hosts)).touch()
+        while len(os.listdir(self.folder)) < 2:
+            await asyncio.sleep(0.01)
+        async for request in super().start():
+            yield request
 
 
 class Local:
@@ -117,6 +170,7 @@ if __name__ == "__main__":
     name, settings, arguments = json.loads(sys.argv[1])
     quiet = {"LOG_LEVEL": "ERROR", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
     process = AsyncCrawlerProcess({**quiet, "HTTPPROXY_ENABLED": False, **settings})
-    process.crawl({spider.name: spider for spider in (Pages, Origins, Queue)}[name], **arguments)
+    spiders = {spider.name: spider for spider in (Pages, Broad, Beside, Origins, Queue)}
+    process.crawl(spiders[name], **arguments)
     process.start()
     print(json.dumps(Bench.result))
