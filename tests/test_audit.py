@@ -3,14 +3,17 @@
 import hashlib
 import json
 import resource
+import shutil
 import signal
 import tracemalloc
 
 import pytest
 
+from scrapy_rep.policy.settings import Policy
+from scrapy_rep.reporting.audit import checker as checker_module
 from scrapy_rep.reporting.audit.checker import TrailChecker
 
-from .crawling import Crawl, Probe, crawl, scrapy_command
+from .crawling import ROOT, Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, robots, wait_until
 
 FILE = robots("Allow: /; Disallow: /admin; Noindex: /draft; Clean-param: s")
@@ -101,14 +104,64 @@ def trail(folder, text):
         (RECORD.replace(DIGEST, "../x"), 1, "not a valid record"),
         ("[]\n\x1b{\n" + RECORD, 1, "1 record, 2 problems"),
         (RECORD.replace('"version": 1', '"version": 2'), 2, "format version 2"),
+        (RECORD.replace('"version": 1', '"version": 1, "reading": 3'), 2, "has reading 3"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_audit_finds(tmp_path, text, status, words):
     trail(tmp_path, text)
     done = audit(tmp_path)
     assert done.returncode == status
     assert words in done.stdout + done.stderr
+
+
+OLD_TRAIL = ROOT / "tests" / "data" / "trail-0.1.0"
+
+
+def problems(folder, records=None):
+    """What the checker finds, after *records* have taken the place of the trail's own."""
+    if records:
+        [log] = folder.glob("*.jsonl")
+        log.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return [problem.message for problem in TrailChecker(folder).problems()]
+
+
+def forged(record):
+    verdict = [False, "disallow", 2, "Disallow: /"] if record["allowed"] else [True, *[None] * 3]
+    return record | dict(zip(("allowed", "reason", "line", "rule"), verdict, strict=True))
+
+
+def test_a_trail_of_the_first_release_verifies_whole():
+    done = audit(OLD_TRAIL)
+    assert (done.returncode, "17 records; all agree" in done.stdout) == (0, True)
+
+
+def test_every_forged_verdict_in_an_old_trail_fails(tmp_path):
+    folder = shutil.copytree(OLD_TRAIL, tmp_path / "trail")
+    found = problems(folder, [forged(record) for record in read(folder)])
+    assert ["is recorded as" in message for message in found] == [True] * 17
+
+
+def test_a_forged_verdict_or_reading_in_a_new_trail_fails(serve, tmp_path):
+    site = serve("Disallow: /p0")
+    crawl(site.urls(2), {"REP_AUDIT_DIR": tmp_path})
+    first, second = read(tmp_path)
+    assert (first.keys(), first["reading"]) == ({*read(OLD_TRAIL)[0], "reading"}, 2)
+    assert problems(tmp_path) == []
+    assert len(problems(tmp_path, [forged(first), forged(second)])) == 2
+    del second["reading"]
+    assert problems(tmp_path, [first, second]) == ["it has reading 1, in a file of reading 2"]
+
+
+def test_no_trail_depends_on_the_defaults_of_the_release_that_checks_it(
+    serve, tmp_path, monkeypatch
+):
+    site = serve(Reply(FILE))
+    crawl([site.url(path) for path in ("/admin", "/draft", "/a?s=1")], {"REP_AUDIT_DIR": tmp_path})
+    later = Policy(mode="cautious", noindex="flag", clean_param_keep=("page", "s"))
+    monkeypatch.setattr(checker_module, "Policy", lambda: later)
+    checker_module._policy.cache_clear()
+    assert problems(tmp_path) == problems(OLD_TRAIL) == []
 
 
 def test_an_address_in_the_query_is_not_taken_for_a_password(serve, tmp_path):

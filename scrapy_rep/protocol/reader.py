@@ -67,7 +67,8 @@ class Reader:
     RFC 9309 runs a group with no Allow or Disallow on into the next; ``run_on`` lists those.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, legacy: bool = False) -> None:
+        self.legacy = legacy
         self.diagnostics = Diagnostics()
         self.groups: list[bytes] = []
         self.run_on: list[int] = []

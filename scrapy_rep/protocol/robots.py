@@ -42,11 +42,7 @@ class RobotsTxt:
     @classmethod
     def parse(cls, body: bytes | str, *, url: str | None = None) -> "RobotsTxt":
         """Read any bytes or text. *url*, the file's address, resolves relative sitemaps."""
-        text = unwrap(decode(body))
-        reader = Reader(text or "")
-        if text is None:
-            reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
-        return cls(reader, url)
+        return read(body, url)
 
     def for_agent(self, agent: str, mode: str = FIRST_MATCH, *, infer_case: bool = False) -> Rules:
         """Return the rules for a robot's name or whole User-Agent header.
@@ -112,6 +108,15 @@ class RobotsTxt:
                     last += 1
                 joined.update(range(first, last + 1))
         return sorted(joined)
+
+
+def read(body: bytes | str, url: str | None = None, *, legacy: bool = False) -> RobotsTxt:
+    """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote."""
+    text = unwrap(decode(body))
+    reader = Reader(text or "", legacy)
+    if text is None:
+        reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
+    return RobotsTxt(reader, url)
 
 
 def _as_written(name: str, lines: list[Line]) -> str:

@@ -15,9 +15,17 @@ from ...policy.judgement import judge
 from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import without_credentials
-from ...protocol.robots import RobotsTxt
+from ...protocol.robots import RobotsTxt, read
 from ...protocol.text import printable
-from .format import BYPASS, VERSION, file_path, files_folder
+from .format import (
+    BYPASS,
+    FIRST_READING,
+    READING,
+    UNWRITTEN_SETTINGS,
+    VERSION,
+    file_path,
+    files_folder,
+)
 
 MAX_SITES = 10_000
 MAX_RECORD_SIZE = 16 * 1024 * 1024
@@ -47,6 +55,7 @@ class TrailChecker:
         """Files that end in part of a record, as after ``kill -9`` or a full disk."""
         self.by_site: dict[str, Counter[str]] = {}
         self._robots = lru_cache(_PARSED_FILES_KEPT)(self._parse)
+        self._reading: int | None = None
 
     def problems(self) -> Iterator[Problem]:
         """Go through the whole trail. The counts are complete once this is exhausted."""
@@ -62,6 +71,7 @@ class TrailChecker:
             yield from self._check_log(log)
 
     def _check_log(self, log: Path) -> Iterator[Problem]:
+        self._reading = None
         with log.open("rb") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_SIZE), b""), 1):
                 if not line.strip():
@@ -89,12 +99,22 @@ class TrailChecker:
                 f"{where} has format version {printable(str(record['version']))}; this release"
                 f" reads version {VERSION}"
             )
+        reading = record.get("reading", FIRST_READING)
+        if reading not in (FIRST_READING, READING):
+            raise UnreadableTrail(
+                f"{where} has reading {printable(str(reading))}; this release knows readings"
+                f" {FIRST_READING} and {READING}"
+            )
         policy = _policy(json.dumps(record["settings"]))
         self._count(record, policy)
+        # One crawl writes one file, so a forger cannot pick the reading that suits a record.
+        self._reading = self._reading or reading
+        if reading != self._reading:
+            raise _Disagreement(f"it has reading {reading}, in a file of reading {self._reading}")
         if record["reason"] == BYPASS and record["allowed"] is True and not record["access"]:
             return
         access = Access(record["access"])
-        robots = self._robots(record["sha256"]) if access is Access.RULES else NO_RULES
+        robots = self._robots(record["sha256"], reading) if access is Access.RULES else NO_RULES
         if robots is None:
             raise _Disagreement(f"its robots.txt, {record['sha256']}, is not in the folder")
         if access is not Access.RULES and record["sha256"]:
@@ -126,16 +146,16 @@ class TrailChecker:
         self.by_site.setdefault(site, Counter())[printable(outcome, 20) + suffix] += 1
         self.records += 1
 
-    def _parse(self, digest: str) -> RobotsTxt | None:
+    def _parse(self, digest: str, reading: int) -> RobotsTxt | None:
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise ValueError("sha256 is not a hash")
         path = file_path(self._root, digest)
-        return RobotsTxt.parse(path.read_bytes()) if path.is_file() else None
+        return read(path.read_bytes(), legacy=reading == FIRST_READING) if path.is_file() else None
 
 
 @lru_cache(maxsize=256)
 def _policy(settings: str) -> Policy:
-    return Policy().updated(json.loads(settings))
+    return Policy().updated({**UNWRITTEN_SETTINGS, **json.loads(settings)})
 
 
 def _words(allowed: object, reason: object, line: object, rule: object) -> str:

@@ -5,25 +5,31 @@ from pathlib import Path
 VERSION = 1
 BYPASS = "bypass"
 
-JUDGING_SETTINGS = (
-    "ROBOTSTXT_OBEY",
-    "REP_MODE",
-    "REP_NOINDEX",
-    "REP_CLEAN_PARAM",
-    "REP_CLEAN_PARAM_KEEP",
-    "REP_CRAWL_DELAY",
-    "REP_MAX_DELAY",
-    "REP_ON_EXCESS_DELAY",
-    "REP_VISIT_TIME",
-    "REP_MAX_VISIT_WAIT",
-    "REP_ON_UNAUTHORIZED",
-    "REP_ON_UNREACHABLE",
-    "REP_INFER_CASE",
-    "REP_PREFER_HOST",
-    "REP_PURPOSE",
-    "REP_DRY_RUN",
-)
-"""The settings that a decision depends on. Each record holds those that are not the default."""
+FIRST_READING, READING = 1, 2
+"""How files were read. A change that gives any file another verdict needs the next number."""
+
+UNWRITTEN_SETTINGS: dict[str, object] = {
+    "ROBOTSTXT_OBEY": True,
+    "REP_MODE": "first-match",
+    "REP_NOINDEX": "refuse",
+    "REP_CLEAN_PARAM": True,
+    "REP_CLEAN_PARAM_KEEP": (),
+    "REP_CRAWL_DELAY": True,
+    "REP_MAX_DELAY": 300,
+    "REP_ON_EXCESS_DELAY": "refuse",
+    "REP_VISIT_TIME": "wait",
+    "REP_MAX_VISIT_WAIT": 3600,
+    "REP_ON_UNAUTHORIZED": "refuse",
+    "REP_ON_UNREACHABLE": "refuse",
+    "REP_INFER_CASE": True,
+    "REP_PREFER_HOST": False,
+    "REP_PURPOSE": None,
+    "REP_DRY_RUN": False,
+}
+"""The settings that a decision depends on, each with the value that a record leaves out.
+
+These values are part of the format. They must stay as they are when a default changes.
+"""
 
 
 def files_folder(root: Path) -> Path:

@@ -13,7 +13,7 @@ from ...policy.judgement import Judged
 from ...policy.outcome import Answer
 from ...policy.settings import FIELDS, Policy
 from ...policy.targets import without_credentials
-from .format import BYPASS, JUDGING_SETTINGS, VERSION, file_path, files_folder
+from .format import BYPASS, READING, UNWRITTEN_SETTINGS, VERSION, file_path, files_folder
 
 
 def _timestamp(now: float) -> str:
@@ -22,8 +22,8 @@ def _timestamp(now: float) -> str:
 
 @lru_cache(maxsize=256)
 def _changed_settings(policy: Policy) -> dict[str, object]:
-    values = {name: getattr(policy, FIELDS[name].name) for name in JUDGING_SETTINGS}
-    return {name: value for name, value in values.items() if value != FIELDS[name].default}
+    values = {name: getattr(policy, FIELDS[name].name) for name in UNWRITTEN_SETTINGS}
+    return {name: value for name, value in values.items() if value != UNWRITTEN_SETTINGS[name]}
 
 
 class AuditTrail:
@@ -74,6 +74,7 @@ class AuditTrail:
         policy, robot, snapshot, decision = judged
         record = {
             "version": VERSION,
+            "reading": READING,
             "time": _timestamp(now),
             "url": without_credentials(url),
             "agent": robot,
