@@ -80,7 +80,7 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
             return Decision(rules.verdict(False, delay.line), EXCESS_DELAY, delay)
     if path == ROBOTS_PATH:  # always allowed, as SitemapSpider needs, but at the site's pace
         return Decision(verdict, delay=delay if delay and delay.seconds else None, clamped=clamped)
-    hours = None if policy.visit_time == "ignore" else rules.pace.visit_line
+    hours = None if policy.visit_time == "ignore" else rules.pace.visit_line(now)
     opens_in = rules.pace.opens_in(now) if hours else 0.0
     if opens_in and (policy.visit_time == "refuse" or opens_in > policy.max_visit_wait):
         return Decision(rules.verdict(False, hours), VISIT_TIME, delay, clamped, hours, opens_in)

@@ -18,6 +18,7 @@ _ADDRESS = re.compile(r"(?<![^\s(;,+])(?:\+?(?:https?://|www\.)|[^\s();,@+]+@)[^
 _VERSION = re.compile(r"/[^\s();,]*|-v?\d+\.\d[\w.]*|\sv?\.?\d[\w.-]*")
 _COMPATIBLE = re.compile(r"\bcompatible\s*[;,]([^;)]*)")
 _COMMENT = re.compile(r"\([^()]*\)?")
+_BRACKET = re.compile(r"([][()])")
 _WORD = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
@@ -43,6 +44,24 @@ def robot_names(agent: str) -> tuple[str, ...]:
         if name not in _NEVER_NAMES
     }
     return tuple(sorted(names, key=_is_browser))
+
+
+@lru_cache(maxsize=512)
+def claimed_names(agent: str) -> dict[str, bool]:
+    """Return the names of ``robot_names``, each with whether it is the robot's own.
+
+    Its own are the whole products outside comments, and the one after "compatible;" where the
+    header poses as a browser. A word of a longer name, or of a comment, may be another robot's.
+    """
+    text = _ADDRESS.sub(";", agent[:MAX_AGENT_LENGTH].lower())
+    own, depth = [], 0
+    for part in _BRACKET.split(text):
+        depth = max(depth + (part in ("(", "[")) - (part in (")", "]")), 0)
+        own += [] if depth else _phrases(part)
+    if not own or _is_browser(own[0]):
+        own += [name for part in _COMPATIBLE.findall(text) for name in _phrases(part)[:1]]
+    # "compatible; MSIE" is part of the pose.
+    return {name: name in own and name != "msie" for name in robot_names(agent)}
 
 
 def _is_browser(name: str) -> bool:

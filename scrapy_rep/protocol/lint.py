@@ -51,7 +51,7 @@ def lint(robots: RobotsTxt, agent: str | None = None, origin: str = "") -> list[
     findings = [Finding(found.line, "diagnostic", found.message) for found in robots.diagnostics]
     linter = _Linter(robots, origin)
     try:
-        for name in robots.distinct_names() if agent is None else [robots.name_for(agent)]:
+        for name in robots.distinct_names() if agent is None else robots.names_for(agent):
             linter.check(name)
     except _OutOfSteps:
         findings.append(Finding(1, "incomplete", "too many rules to compare them all"))

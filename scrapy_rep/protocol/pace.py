@@ -1,7 +1,8 @@
 """Crawl-delay, Request-rate and Visit-time. Times are seconds since the epoch."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from .lines import CRAWL_DELAY, REQUEST_RATE, VISIT_TIME, Line
@@ -59,17 +60,22 @@ def _minute(now: float) -> int:
 
 
 class Pace:
-    """What one robot's pace lines ask for. The lines have been found valid."""
+    """What one robot's pace lines ask for. The lines have been found valid.
 
-    __slots__ = ("_always", "_by_minute", "_open", "crawl_delay", "visit_line")
+    There is a list of lines for each of the robot's names. A later list can only slow it down.
+    """
 
-    def __init__(self, lines: Iterable[Line]) -> None:
+    __slots__ = ("_always", "_by_minute", "_hours", "_open", "crawl_delay")
+
+    def __init__(self, by_name: Sequence[Sequence[Line]]) -> None:
         self.crawl_delay: float | None = None
-        self.visit_line: Line | None = None
-        self._open = bytearray()
+        self._hours: list[tuple[Line, bytearray]] = []
+        self._open = b""
+        for lines in by_name:
+            self._narrow_hours([line for line in lines if line[1] == VISIT_TIME])
         always: list[Delay] = []
         timed: list[tuple[Delay, Window]] = []
-        for line in lines:
+        for line in chain(*by_name):
             _, field, value = line
             if field == CRAWL_DELAY and (seconds := parse_delay(value)) is not None:
                 self.crawl_delay = max(seconds, self.crawl_delay or 0.0)
@@ -79,8 +85,6 @@ class Pace:
                     timed.append((Delay(rate[0], line), rate[1]))
                 else:
                     always.append(Delay(rate[0], line))
-            elif field == VISIT_TIME and (window := parse_window(value)):
-                self._add_hours(line, window)
         self._always = max(always, key=lambda delay: delay.seconds, default=None)
         # A table, so that a request costs the same however many lines the file has.
         self._by_minute = [self._always] * _MINUTES_A_DAY if timed else []
@@ -89,11 +93,24 @@ class Pace:
                 for minutes in window:
                     self._by_minute[minutes.start : minutes.stop] = [delay] * len(minutes)
 
-    def _add_hours(self, line: Line, window: Window) -> None:
-        if not self.visit_line:
-            self.visit_line, self._open = line, bytearray(_MINUTES_A_DAY)
-        for minutes in window:
-            self._open[minutes.start : minutes.stop] = b"\1" * len(minutes)
+    def _narrow_hours(self, lines: Sequence[Line]) -> None:
+        if not lines:
+            return
+        table = bytearray(_MINUTES_A_DAY)
+        for _, _, value in lines:
+            for minutes in parse_window(value) or ():
+                table[minutes.start : minutes.stop] = b"\1" * len(minutes)
+        common = bytes(map(min, table, self._open) if self._open else table)
+        if 1 in common:  # with no hour in common, the robot's own hours stand
+            self._hours.append((lines[0], table))
+            self._open = common
+
+    def visit_line(self, now: float) -> Line | None:
+        """The Visit-time line that keeps robots out, or else the first."""
+        for line, table in self._hours:
+            if not table[_minute(now)]:
+                return line
+        return self._hours[0][0] if self._hours else None
 
     def delay(self, now: float) -> Delay | None:
         """The slowest Crawl-delay or Request-rate in force."""

@@ -54,6 +54,11 @@ class Group(NamedTuple):
     def unpack(cls, packed: bytes) -> "Group":
         return cls(*marshal.loads(packed))
 
+    @property
+    def span(self) -> range:
+        """Its line numbers."""
+        return range(self.others[0][0], max([self.others[-1], *self.access[-1:]])[0] + 1)
+
 
 def _pack(access: list[Line], others: list[Line]) -> bytes:
     """Most groups are never asked for, and their lines take a quarter of the memory this way."""

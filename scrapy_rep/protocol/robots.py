@@ -1,15 +1,17 @@
 """A parsed robots.txt, and the choice of a robot's groups."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
-from .agents import ANY, addressed_names, robot_names
+from .agents import ANY, addressed_names, claimed_names, robot_names
 from .clean_param import CleanParams
 from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line
 from .reader import Group, Reader
-from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules
+from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share
 from .text import decode, unwrap
 
 MAX_INDEXED_RULE_SETS = 8
+
+_AND = "+"  # no name holds it
 
 
 class RobotsTxt:
@@ -20,6 +22,7 @@ class RobotsTxt:
         "_case_sensitive",
         "_groups",
         "_indexed",
+        "_legacy",
         "_run_on",
         "clean_params",
         "diagnostics",
@@ -31,6 +34,7 @@ class RobotsTxt:
         self.sitemaps: list[str] = reader.sitemaps(url)
         self.host: str | None = reader.host()
         self.diagnostics: list[Diagnostic] = reader.diagnostics.found
+        self._legacy = reader.legacy
         self._groups = tuple(reader.groups)
         self._run_on = frozenset(reader.run_on) or ()
         self._addressed = {name: tuple(groups) for name, groups in reader.addressed.items()}
@@ -65,39 +69,54 @@ class RobotsTxt:
     # The rest is for this package.
 
     def name_for(self, agent: str) -> str:
-        """The name by which the file addresses a robot."""
-        for name in robot_names(agent):
+        """A key for a robot's rules: robots with the same key get the same rules, in any mode."""
+        return _AND.join(self.names_for(agent))
+
+    def names_for(self, agent: str) -> list[str]:
+        """The robot's own name in this file, or "*", and then closer ones that it only may bear."""
+        maybe: list[str] = []
+        names = dict.fromkeys(robot_names(agent), True) if self._legacy else claimed_names(agent)
+        for name, is_own in names.items():
             if name in self._addressed:
-                return name
-        return ANY
+                if is_own:
+                    return [name, *maybe]
+                maybe.append(name)
+        return [ANY, *maybe]
 
     def distinct_names(self) -> Iterator[str]:
         """One name for each set of groups that the file addresses."""
         return iter({groups: name for name, groups in self._addressed.items()}.values())
 
-    def groups(self, name: str, mode: str = FIRST_MATCH) -> list[Group]:
-        numbers = self._rfc_groups(name) if mode == LONGEST_MATCH else self._addressed.get(name, ())
-        return [Group.unpack(self._groups[number]) for number in numbers]
+    def groups(self, name: str, mode: str = FIRST_MATCH, but: Collection[int] = ()) -> list[Group]:
+        return [Group.unpack(self._groups[n]) for n in self._numbers(name, mode) if n not in but]
 
     @property
     def ignores_case(self) -> bool:
         return self._case_sensitive is False
 
-    def index(self, name: str, mode: str, infer_case: bool = False) -> Rules:
+    def index(self, key: str, mode: str, infer_case: bool = False) -> Rules:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
-        groups = self.groups(name)
-        pace = [line for group in groups for line in group.others if line[1] in PACE_FIELDS]
-        written = _as_written(name, groups[0].others) if groups else None
-        if mode == LONGEST_MATCH and self._run_on:
-            groups = self.groups(name, mode)
+        shares = []
+        # A group binds once, however many of the robot's names it has.
+        paced: set[int] = set()
+        ruled: set[int] = set()
+        for name in key.split(_AND):
+            if groups := self.groups(name, but=paced):
+                pace = [line for group in groups for line in group.others if line[1] in PACE_FIELDS]
+                written = _as_written(name, groups[0].others)
+                paced.update(self._addressed[name])
+                if mode == LONGEST_MATCH and self._run_on:
+                    groups = self.groups(name, mode, ruled)
+                    ruled.update(self._numbers(name, mode))
+                shares.append(Share(written, groups, pace))
         inferred = infer_case and self._case_sensitive is None
-        return Rules(
-            written, groups, pace, mode, (False, True) if inferred else (self.ignores_case,)
-        )
+        return Rules(shares, mode, (False, True) if inferred else (self.ignores_case,))
 
-    def _rfc_groups(self, name: str) -> list[int]:
-        """RFC 9309, 2.2.4: only Allow or Disallow ends a run of User-agent lines."""
+    def _numbers(self, name: str, mode: str) -> Sequence[int]:
+        if mode != LONGEST_MATCH:
+            return self._addressed.get(name, ())
+        # RFC 9309, 2.2.4: only Allow or Disallow ends a run of User-agent lines.
         joined: set[int] = set()
         for number in self._addressed.get(name, ()):
             if number not in joined:

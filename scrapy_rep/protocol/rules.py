@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from . import lines as fields
 from .content_signals import ContentSignals
@@ -67,39 +68,52 @@ def by_length(lines: Sequence[Line]) -> list[Line]:
     return sorted(lines, key=lambda line: (-specificity(line[2]), line[1] == DISALLOW))
 
 
+class Share(NamedTuple):
+    """What a file says to one of a robot's names."""
+
+    name: str
+    """As the file writes it."""
+    groups: Sequence[Group]
+    pace: Sequence[Line]
+
+
 class Rules:
     """What a robots.txt says to one robot. Get it from :meth:`RobotsTxt.for_agent`.
 
     Every mode is a set of chains, and a refusal by any chain stands: first-match has one for each
-    group, longest-match has all groups in one ordered by length, and cautious has both.
+    group, longest-match has all groups in one ordered by length, and cautious has both. Each name
+    that the robot only may bear adds chains of its own, so it can refuse more and never less.
     """
 
-    __slots__ = ("_chains", "_marks", "_signals", "group", "pace")
+    __slots__ = ("_borrowed", "_chains", "_marks", "_signals", "group", "pace")
 
-    def __init__(
-        self,
-        name: str | None,
-        groups: Sequence[Group],
-        pace_lines: Sequence[Line],
-        mode: str,
-        cases: tuple[bool, ...],
-    ) -> None:
-        self.group = name
-        self.pace = Pace(pace_lines) if pace_lines else NO_PACE
-        orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
-        if mode != FIRST_MATCH:
-            orders.append(by_length([line for group in groups for line in group.access]))
-        self._chains = tuple([_Chain(lines, case) for case in cases for lines in orders if lines])
-
+    def __init__(self, shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> None:
+        self.group = shares[0].name if shares else None
+        self._borrowed: tuple[tuple[range, str], ...] = ()
+        self._chains: tuple[_Chain, ...] = ()
+        self._signals: tuple[ContentSignals, ...] = ()
         marks: dict[str, list[Line]] = {}
-        signals: list[Line] = []
-        for group in groups:
-            for line in group.others:
-                if line[1] in fields.MARK_FIELDS:
-                    marks.setdefault(line[1], []).append(line)
-                elif line[1] in fields.SIGNAL_FIELDS:
-                    signals.append(line)
-        self._signals = ContentSignals(signals, cases) if signals else None
+        pace = []
+        for share in shares:
+            name, groups, pace_lines = share
+            orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
+            if mode != FIRST_MATCH:
+                orders.append(by_length([line for group in groups for line in group.access]))
+            self._chains += tuple([_Chain(ls, case) for case in cases for ls in orders if ls])
+            signals: list[Line] = []
+            for group in groups:
+                for line in group.others:
+                    if line[1] in fields.MARK_FIELDS:
+                        marks.setdefault(line[1], []).append(line)
+                    elif line[1] in fields.SIGNAL_FIELDS:
+                        signals.append(line)
+            if signals:
+                self._signals += (ContentSignals(signals, cases),)
+            if pace_lines:
+                pace.append(pace_lines)
+            if share is not shares[0]:
+                self._borrowed += tuple([(group.span, name) for group in groups])
+        self.pace = Pace(pace) if pace else NO_PACE
         self._marks = tuple([_Chain(lines, case) for lines in marks.values() for case in cases])
 
     @property
@@ -132,6 +146,9 @@ class Rules:
     # The rest is for this package, which spells a URL once and asks several questions of it.
 
     def verdict(self, allowed: bool, line: Line | None) -> Verdict:
+        for span, name in self._borrowed:
+            if line and line[0] in span:
+                return _verdict(allowed, line, name)
         return _verdict(allowed, line, self.group)
 
     def verdict_at(self, path: str) -> Verdict:
@@ -151,4 +168,8 @@ class Rules:
         return {line[1]: line for chain in self._marks if (line := chain.line(path))}
 
     def signals_at(self, path: str) -> dict[str, tuple[bool, Line]]:
-        return self._signals.at(path) if self._signals else {}
+        said: dict[str, tuple[bool, Line]] = {}
+        for signals in self._signals:
+            for purpose, answer in signals.at(path).items():
+                said[purpose] = min(answer, said.get(purpose, answer))
+        return said

@@ -1,0 +1,19 @@
+"""Odd names and pasted files, in a real crawl."""
+
+from ..crawling import crawl, scrapy_command
+from ..servers import Reply, robots
+
+FILES = [
+    robots("User-agent: Spider; Allow: /; User-agent: *; Disallow: /private"),
+    robots("User-agent: Googlebot; Allow: /; User-agent: *; Disallow: /private"),
+]
+
+
+def test_no_banned_page_is_fetched_and_the_trail_verifies(serve, tmp_path):
+    sites = [serve(Reply(text)) for text in FILES]
+    urls = [site.url(path) for site in sites for path in ("/private", "/public")]
+    settings = {"USER_AGENT": "Acme Price Spider/1.0 (like Googlebot)", "REP_AUDIT_DIR": tmp_path}
+    result = crawl(urls, settings)
+    assert [site.pages for site in sites] == [["/public"]] * len(sites)
+    assert result.reasons == ["disallow"] * len(sites)
+    assert scrapy_command("robots", "audit", tmp_path).returncode == 0
