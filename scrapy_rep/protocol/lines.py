@@ -1,7 +1,7 @@
 """The one tokenizer: text in, numbered fields out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .text import printable
@@ -45,6 +45,11 @@ _MISSPELLINGS = {
 _LATIN1_BLANK = "\udca0"
 _BLANKS = " \t\v\f\xa0\u3000" + _LATIN1_BLANK
 _WORD_GAP = re.compile(f"[{_BLANKS}]+")
+# Soft hyphens, zero-width characters, marks of direction and the byte order mark.
+_INVISIBLE = re.compile("[\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# In a path they may be meant: sites do ban URLs that carry one.
+_UP_TO_A_PATH = re.compile(r"[^:#/*]*agent[^#]*|[^#/*]*", re.I)
+_AFTER_A_BOM = re.compile(r"^[^\n#:/\ufeff]*\ufeff[^\n#\w]*\w.*", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +78,14 @@ class Diagnostics:
             self.found.append(Diagnostic(line, "too many problems; the rest are not listed"))
 
 
-def tokenize(text: str, diagnostics: Diagnostics) -> Iterator[Line]:
+def tokenize(text: str, diagnostics: Diagnostics, legacy: bool = False) -> Iterator[Line]:
     """Yield each line that has a known field, and report the others."""
     blanks = _BLANKS if _LATIN1_BLANK in text else None
     known = _SPELLINGS.get
-    for number, line in enumerate(text.split("\n"), 1):
+    lines: Iterable[str] = text.split("\n")
+    if not (legacy or text.isascii()) and _INVISIBLE.search(text):
+        lines = _visible(lines, diagnostics)
+    for number, line in enumerate(lines, 1):
         if "#" in line:
             line = line.partition("#")[0]
         name, colon, value = line.partition(":")
@@ -86,6 +94,24 @@ def tokenize(text: str, diagnostics: Diagnostics) -> Iterator[Line]:
             yield number, field, value.strip(blanks)
         elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics)):
             yield number, odd[0], odd[1].strip(blanks)
+
+
+def _visible(lines: Iterable[str], diagnostics: Diagnostics) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if not line.isascii() and (head := _UP_TO_A_PATH.match(line)):
+            visible = _INVISIBLE.sub("", head[0])
+            line = visible + line[head.end() :]
+            if visible != head[0] and visible.strip():
+                message = 'invisible characters in "{}" are skipped'
+                if _AFTER_A_BOM.match(head[0]):
+                    message += "; after a byte order mark, longest-match ignores the line"
+                diagnostics.add(number, message, head[0])
+        yield line
+
+
+def without_bom_lines(text: str) -> str:
+    """To Google's parser, and so in longest-match, a stray byte order mark spoils its field."""
+    return _AFTER_A_BOM.sub("", text) if "\ufeff" in text else text
 
 
 def _read_odd(number: int, line: str, diagnostics: Diagnostics) -> tuple[str, str] | None:
@@ -104,10 +130,7 @@ def _read_odd(number: int, line: str, diagnostics: Diagnostics) -> tuple[str, st
         if field and not _is_prose(value):
             diagnostics.add(number, f"no colon after {field}; read as if it had one")
             return field, value
-    if name.startswith("\ufeff"):
-        diagnostics.add(number, 'unknown field "{}": a byte order mark stands before it', name)
-    else:
-        diagnostics.add(number, 'unknown field "{}"; line ignored', name)
+    diagnostics.add(number, 'unknown field "{}"; line ignored', name)
     return None
 
 

@@ -113,7 +113,9 @@ class _Linter:
                 key = (by_first.line, by_longest.line) if in_group else (name,)
                 if key not in self.findings:
                     url = self._origin + _CONTROL.sub(lambda found: quote(found[0]), path)
-                    self.findings[key] = _disagreement(name, url, by_first, by_longest, own)
+                    self.findings[key] = _disagreement(
+                        name, url, by_first, by_longest, own, bool(self._robots.strict)
+                    )
 
     def _candidates(self, lines: Sequence[Line], one_group: bool) -> Iterator[str]:
         """Paths that match a rule, and paths that match both an Allow and a Disallow."""
@@ -138,13 +140,15 @@ def _cost(lines: Sequence[Line]) -> int:
 
 
 def _disagreement(
-    name: str, url: str, first: Verdict, longest: Verdict, own: dict[int, int]
+    name: str, url: str, first: Verdict, longest: Verdict, own: dict[int, int], has_bom: bool
 ) -> Finding:
     def says(verdict: Verdict) -> str:
         line = cite(verdict) if verdict.line else "no rule"
         return f"{'allows' if verdict.allowed else 'refuses'} ({line})"
 
-    if longest.line not in own:
+    if has_bom:
+        mend = "first remove the byte order marks"
+    elif longest.line not in own:
         mend = f'end the group for {printable(name)} with an empty "Disallow:"'
     elif own[longest.line] == own.get(first.line or 0):
         mend = f"move line {longest.line} above line {first.line}"

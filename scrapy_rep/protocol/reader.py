@@ -83,7 +83,7 @@ class Reader:
         access: list[Line] = []
         others: list[Line] = []
         has_body = has_rules = False
-        lines = tokenize(text, self.diagnostics)
+        lines = tokenize(text, self.diagnostics, legacy)
         if not text.isascii() and _RAW_BYTE.search(text):
             lines = self._noting_raw_bytes(lines)
         for line in lines:

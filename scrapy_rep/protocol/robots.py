@@ -4,14 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 
 from .agents import ANY, addressed_names, claimed_names, robot_names
 from .clean_param import CleanParams
-from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line
+from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line, without_bom_lines
 from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share
 from .text import decode, unwrap
 
 MAX_INDEXED_RULE_SETS = 8
 
-_AND = "+"  # no name holds it
+_AND, _OR = "+|"  # no name holds either
+_BOM_AS_LATIN1 = "\xef\xbb\xbf"
 
 
 class RobotsTxt:
@@ -28,9 +29,12 @@ class RobotsTxt:
         "diagnostics",
         "host",
         "sitemaps",
+        "strict",
     )
 
-    def __init__(self, reader: Reader, url: str | None) -> None:
+    def __init__(self, reader: Reader, url: str | None, strict: "RobotsTxt | None" = None) -> None:
+        self.strict = strict
+        """The groups as longest-match reads them, where a byte order mark costs it a line."""
         self.sitemaps: list[str] = reader.sitemaps(url)
         self.host: str | None = reader.host()
         self.diagnostics: list[Diagnostic] = reader.diagnostics.found
@@ -70,7 +74,8 @@ class RobotsTxt:
 
     def name_for(self, agent: str) -> str:
         """A key for a robot's rules: robots with the same key get the same rules, in any mode."""
-        return _AND.join(self.names_for(agent))
+        key = _AND.join(self.names_for(agent))
+        return key + _OR + self.strict.name_for(agent) if self.strict else key
 
     def names_for(self, agent: str) -> list[str]:
         """The robot's own name in this file, or "*", and then closer ones that it only may bear."""
@@ -88,6 +93,8 @@ class RobotsTxt:
         return iter({groups: name for name, groups in self._addressed.items()}.values())
 
     def groups(self, name: str, mode: str = FIRST_MATCH, but: Collection[int] = ()) -> list[Group]:
+        if self.strict and mode == LONGEST_MATCH:
+            return self.strict.groups(self.strict.names_for(name)[0], mode)
         return [Group.unpack(self._groups[n]) for n in self._numbers(name, mode) if n not in but]
 
     @property
@@ -97,6 +104,9 @@ class RobotsTxt:
     def index(self, key: str, mode: str, infer_case: bool = False) -> Rules:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+        key, _, strict_key = key.partition(_OR)
+        if self.strict and mode == LONGEST_MATCH:
+            return self.strict.index(strict_key or self.strict.name_for(key), mode, infer_case)
         shares = []
         # A group binds once, however many of the robot's names it has.
         paced: set[int] = set()
@@ -132,10 +142,16 @@ class RobotsTxt:
 def read(body: bytes | str, url: str | None = None, *, legacy: bool = False) -> RobotsTxt:
     """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote."""
     text = unwrap(decode(body))
-    reader = Reader(text or "", legacy)
     if text is None:
+        reader = Reader("")
         reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
-    return RobotsTxt(reader, url)
+        return RobotsTxt(reader, url)
+    if legacy or text.isascii():
+        return RobotsTxt(Reader(text, legacy), url)
+    if text.startswith(_BOM_AS_LATIN1):  # an editor took it for text, and saved that
+        text = "\ufeff" + text.removeprefix(_BOM_AS_LATIN1)
+    reader, strict = Reader(text), without_bom_lines(text)
+    return RobotsTxt(reader, url, RobotsTxt(Reader(strict), None) if strict != text else None)
 
 
 def _as_written(name: str, lines: list[Line]) -> str:

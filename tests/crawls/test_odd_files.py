@@ -6,6 +6,8 @@ from ..servers import Reply, robots
 FILES = [
     robots("User-agent: Spider; Allow: /; User-agent: *; Disallow: /private"),
     robots("User-agent: Googlebot; Allow: /; User-agent: *; Disallow: /private"),
+    "\u200dUser-agent: *\n\u200bDisallow: /private\n",
+    "# one file\n\ufeffUser-agent: *\nDisallow: /private\n",
 ]
 
 

@@ -66,3 +66,9 @@ def test_many_groups_count_as_steps(monkeypatch):
     monkeypatch.setattr(module, "MAX_STEPS", 1_000_000)
     text = "".join(f"User-agent: b{n}; Crawl-delay: 1;" for n in range(500)) + "Disallow: /a"
     assert found(text, "incomplete")
+
+
+def test_a_disagreement_over_a_byte_order_mark_says_so():
+    file = parse("Disallow: /a; \ufeffUser-agent: B; Disallow: /b")
+    [proof] = [finding for finding in lint(file, "C") if finding.url]
+    assert (proof.url, proof.message.endswith("remove the byte order marks")) == ("/b", True)

@@ -71,7 +71,16 @@ def test_a_file_reads_like_the_clean_one(form):
         ("User-agent: *", "User-agent: * Disallow: /z", "a line of its own"),
         ("Allow", "Disallow: z/\nAllow", "does not start with"),
         ("Allow", "Disallow: https://example.com/z\nAllow", "full URL"),
-        ("Allow", "\ufeffDisallow: /z\nAllow", "byte order mark"),
+        *(
+            (field, hidden + field, "invisible")
+            for field in ("User-agent", "Disallow: /a")
+            for hidden in (*"\u200b\u200c\u200d\u200e\u200f\u2060\xad\u202a", " \u200b\xa0\u200e")
+        ),
+        ("User-agent: *", "User-agent:\u200b *\u200b", "invisible"),
+        ("Disallow: /a", "Dis\xadallow\u200b: \u200e/a", "invisible"),
+        ("Crawl-delay: 2", "Crawl-delay: 2\u200b", "invisible"),
+        ("Disallow: /a", "\ufeffDisallow: /a", "byte order mark"),
+        ("User-agent", "\xef\xbb\xbfUser-agent", "byte order mark"),
         *(
             ("Allow", f"{line}\nAllow", "expected")
             for line in (
@@ -92,6 +101,29 @@ def test_a_fault_gets_a_diagnostic_and_the_rest_stands(old, new, word):
     [(line, message)] = faults(body)
     assert word in message
     assert line == CLEAN[: CLEAN.index(old)].count("\n") + 1
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_invisible_character_is_skipped_before_a_field_and_kept_in_a_path(mode):
+    found = rules("\u200bDisallow: /a; Disallow: *\u200e; \u200b# note; \ufeff", mode=mode)
+    assert [found.allowed(path) for path in ("/a", "/b", "/b%E2%80%8E")] == [False, True, False]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_bom_further_on_spoils_its_line_in_longest_match_alone(mode):
+    is_read = mode != "longest-match"
+    text = "Disallow: /a; \ufeffDisallow: /b; \ufeffUser-agent: Other; Disallow: /c"
+    found = rules(text, mode=mode)
+    assert [found.allowed(path) for path in ("/a", "/b", "/c")] == [False, not is_read, is_read]
+    assert found.explain("/c").line == (None if is_read else 5)
+    assert rules(text, "Other", mode).explain("/c").group == ("Other" if is_read else "*")
+
+
+def test_robots_that_only_longest_match_tells_apart_have_other_keys():
+    file = parse("Disallow:; \ufeffUser-agent: A; Disallow:; User-agent: B; Disallow: /")
+    agents = ("A/1", "A/1 B/1")
+    assert [file.for_agent(a, "longest-match").allowed("/x") for a in agents] == [True, False]
+    assert file.name_for(agents[0]) != file.name_for(agents[1])
 
 
 @pytest.mark.parametrize("char", "\v\f\x1c\x85\u2028")
