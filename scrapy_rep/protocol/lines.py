@@ -41,6 +41,17 @@ _MISSPELLINGS = {
     **dict.fromkeys(("dissallow", "disalow", "dissalow", "diasllow", "disallaw"), DISALLOW),
     **dict.fromkeys(("site-map", "sitemaps"), SITEMAP),
 }
+# Some of these are words that a heading could hold, so they count only with a colon and a value.
+_TYPOS = {
+    typo: field
+    for field, typos in {
+        USER_AGENT: "user-agen user-agnet user-agant user-aget user-agents usr-agent ser-agent",
+        DISALLOW: "disallop disallo disallows disallowed disllow diallow dsallow isallow dis-allow",
+        CRAWL_DELAY: "craw-delay crawl-dealy crawl-deley crawler-delay crawl-delays",
+        NOINDEX: "no-index",
+    }.items()
+    for typo in typos.split()
+}
 # The byte A0 is a no-break space in a file saved as Latin-1.
 _LATIN1_BLANK = "\udca0"
 _BLANKS = " \t\v\f\xa0\u3000" + _LATIN1_BLANK
@@ -92,7 +103,7 @@ def tokenize(text: str, diagnostics: Diagnostics, legacy: bool = False) -> Itera
         field = known(name)
         if field and colon:
             yield number, field, value.strip(blanks)
-        elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics)):
+        elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics, legacy)):
             yield number, odd[0], odd[1].strip(blanks)
 
 
@@ -114,13 +125,16 @@ def without_bom_lines(text: str) -> str:
     return _AFTER_A_BOM.sub("", text) if "\ufeff" in text else text
 
 
-def _read_odd(number: int, line: str, diagnostics: Diagnostics) -> tuple[str, str] | None:
+def _read_odd(
+    number: int, line: str, diagnostics: Diagnostics, legacy: bool
+) -> tuple[str, str] | None:
     name, colon, value = line.partition(":")
     name = name.strip(_BLANKS).strip()
     if colon:
         if field := _SPELLINGS.get(name.lower()):
             return field, value
-        if field := _MISSPELLINGS.get(name.lower()):
+        typo = _TYPOS.get(name.lower()) if value and not legacy else None
+        if field := _MISSPELLINGS.get(name.lower(), typo):
             diagnostics.add(number, f'"{{}}" is misspelt; read as {field}', name)
             return field, value
     for name_length in (1, 2):

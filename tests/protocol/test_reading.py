@@ -60,7 +60,10 @@ def test_a_file_reads_like_the_clean_one(form):
     [
         *(("User-agent", name, "misspelt") for name in ("useragent", "User agent", "user_agent")),
         *(("Disallow: /a", f"{name}: /a", "misspelt") for name in ("Dissallow", "disalow")),
-        ("Crawl-delay", "crawl delay", "misspelt"),
+        *(("User-agent", name, "misspelt") for name in ("User-agen", "User-agnet")),
+        ("Disallow: /a", "Disallop: /a", "misspelt"),
+        *(("Crawl-delay", name, "misspelt") for name in ("crawl delay", "Craw-delay")),
+        ("Allow", "User-agents:\nAllow", "unknown field"),
         ("Disallow: /a", "Disallow /a", "colon"),
         ("User-agent: *", "user agent\t*", "colon"),
         ("User-agent", "Robots file for our shop\nUser-agent", "unknown field"),
