@@ -9,11 +9,26 @@ from .lines import CRAWL_DELAY, REQUEST_RATE, VISIT_TIME, Line
 
 _MINUTES_A_DAY = 24 * 60
 _LONGEST_DELAY = 1e12  # keeps a line of 400 digits finite
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms msec millisecond milliseconds"),
+        (1, " s sec secs second seconds sek sekunde sekunden"),
+        (60, "m min mins minute minutes minuten"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+    )
+    for name in names.split(" ")
+}
 
 _NUMBER = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _DELAY = re.compile(rf"\+?{_NUMBER}")
-_RATE = re.compile(rf"({_NUMBER})\s*/\s*({_NUMBER})\s?([smhd]?)(?:\s+(\S.*))?", re.I | re.A)
+_RATE = re.compile(rf"({_NUMBER})\s*/\s*({_NUMBER})\s?([smhd]?)(?:\s+([0-9].*))?", re.I | re.A)
+# As people also write them: with a decimal comma, a unit in words, quotes, or a mark at the end.
+_AMOUNT = r"([0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)"
+_TIME = rf"{_AMOUNT}(?:\s*([a-z]+))?"
+_LOOSE_DELAY = re.compile(rf"[\"'\[(<]?\+?{_TIME}[\"'\])>]?[.,;]?", re.I)
+_LOOSE_RATE = re.compile(rf"{_AMOUNT}\s*/\s*{_TIME}[.,;]?(?:\s+([0-9].*))?", re.I)
 _CLOCK = r"([0-9]{1,2}):?([0-5][0-9])"
 _WINDOW = re.compile(rf"{_CLOCK}(?:\s*-\s*|\s+){_CLOCK}(?:\s*(?:UTC?|GMT))?", re.I)
 
@@ -26,8 +41,21 @@ class Delay(NamedTuple):
     line: Line
 
 
+def is_loose(line: Line) -> bool:
+    """Whether it is a delay or a rate that is outside the usual syntax."""
+    syntax = {CRAWL_DELAY: _DELAY, REQUEST_RATE: _RATE}.get(line[1])
+    return bool(syntax and not syntax.fullmatch(line[2]))
+
+
+def _amount(number: str, unit: str | None = None) -> float:
+    """-1 for a unit that is not known."""
+    seconds = _UNITS.get((unit or "").lower())
+    return min(float(number.replace(",", ".")) * seconds, _LONGEST_DELAY) if seconds else -1
+
+
 def parse_delay(value: str) -> float | None:
-    return min(float(value), _LONGEST_DELAY) if _DELAY.fullmatch(value) else None
+    found = _LOOSE_DELAY.fullmatch(value)
+    return seconds if found and (seconds := _amount(found[1], found[2])) >= 0 else None
 
 
 def parse_window(value: str) -> Window | None:
@@ -45,14 +73,14 @@ def parse_window(value: str) -> Window | None:
 
 def parse_rate(value: str) -> tuple[float, Window | None] | None:
     """Return the seconds between requests, and when that holds (None for always)."""
-    found = _RATE.fullmatch(value)
+    found = _LOOSE_RATE.fullmatch(value)
     if not found:
         return None
-    requests, period = float(found[1]), min(float(found[2]), _LONGEST_DELAY)
+    requests, period = _amount(found[1]), _amount(found[2], found[3])
     window = parse_window(found[4]) if found[4] else None
-    if not requests or not period or (found[4] and not window):
+    if not requests or period <= 0 or (found[4] and not window):
         return None
-    return min(period * _UNITS[found[3].lower()] / requests, _LONGEST_DELAY), window
+    return min(period / requests, _LONGEST_DELAY), window
 
 
 def _minute(now: float) -> int:

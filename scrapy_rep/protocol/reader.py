@@ -12,7 +12,7 @@ from .clean_param import parse_clean_param
 from .content_signals import parse_signal
 from .host import parse_host
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
-from .pace import parse_delay, parse_rate, parse_window
+from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
 
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
@@ -158,9 +158,14 @@ class Reader:
                 self.diagnostics.add(number, message, value)
             return True
         parse, expected = _SYNTAX[field]
-        if parse(value) is None:
+        parsed, loose = parse(value), is_loose(line)
+        if parsed is None or (loose and self.legacy):
             self.diagnostics.add(number, f'{field} "{{}}" is ignored: expected {expected}', value)
             return False
+        if loose:
+            seconds = parsed[0] if isinstance(parsed, tuple) else parsed
+            message = f'{field} "{{}}" is read as a delay of {seconds:g} s; write {expected}'
+            self.diagnostics.add(number, message, value)
         return True
 
     def sitemaps(self, base: str | None) -> list[str]:

@@ -1,7 +1,7 @@
 """Odd names and pasted files, in a real crawl."""
 
 from ..crawling import crawl, scrapy_command
-from ..servers import Reply, robots
+from ..servers import Reply, gaps, robots
 
 FILES = [
     robots("User-agent: Spider; Allow: /; User-agent: *; Disallow: /private"),
@@ -19,3 +19,10 @@ def test_no_banned_page_is_fetched_and_the_trail_verifies(serve, tmp_path):
     assert [site.pages for site in sites] == [["/public"]] * len(sites)
     assert result.reasons == ["disallow"] * len(sites)
     assert scrapy_command("robots", "audit", tmp_path).returncode == 0
+
+
+def test_a_delay_with_a_comma_and_a_unit_holds_though_a_words_group_has_none(serve):
+    site = serve("Crawl-delay: 0,3s; Disallow:; User-agent: Spider; Allow: /")
+    result = crawl(site.urls(3), {"USER_AGENT": "Acme Price Spider/1.0"})
+    assert len(result.pages) == 3
+    assert min(gaps(site)) >= 0.3

@@ -35,6 +35,30 @@ def test_the_delay(text, seconds):
     assert rules(text).pace.delay(at(12, 0)).seconds == seconds
 
 
+@pytest.mark.parametrize(
+    ("line", "seconds"),
+    [
+        *((f"Crawl-delay: {v}", 10) for v in ("10s", "10 S", "10 seconds", "10 sec.", "10\xa0Sek")),
+        *((f"Crawl-delay: {v}", 5) for v in ("[5]", '"5"', "5;", "5,", "5,0")),
+        *((f"Crawl-delay: {v}", 0.5) for v in ("0,5", ",5", "0,5s", "0.5 secs", "500ms")),
+        *((f"Crawl-delay: {v}", 120) for v in ("2m", "2 min", "2 minutes")),
+        ("Request-rate: 1/10 seconds", 10),
+        ("Request-rate: 6/1min 1100-1300", 10),
+        ("Request-rate: 1/0,5", 0.5),
+    ],
+)
+def test_a_delay_as_people_write_it_is_read_with_a_diagnostic(line, seconds):
+    file = RobotsTxt.parse(f"User-agent: *\n{line}")
+    assert file.for_agent("bot").pace.delay(at(12, 0)).seconds == seconds
+    [found] = file.diagnostics
+    assert (found.line, f"a delay of {seconds} s" in found.message) == (2, True)
+
+
+@pytest.mark.parametrize("value", ["-5s", "5 pages", "1,2,3", "1 0", "5-10", "s", "1e3"])
+def test_a_delay_that_would_be_a_guess_is_ignored(value):
+    assert rules(f"Crawl-delay: {value}").crawl_delay is None
+
+
 def test_the_slowest_rate_in_force():
     text = "Request-rate: 1/9 2330-0030; Request-rate: 1/2; Request-rate: 1/5 1800-2345"
     pace = rules(text + "; Request-rate: 1/1 0000-2359").pace
