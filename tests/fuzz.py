@@ -51,7 +51,7 @@ def check(data):
         if finding.url:
             first, longest = (robots.index(finding.agent, mode) for mode in MODES[:2])
             assert first.allowed(finding.url) != longest.allowed(finding.url)
-    read_page_rules([tail], ["bot"])
+    read_page_rules([tail], [tail], ["bot"])
 
 
 if __name__ == "__main__":

@@ -66,10 +66,11 @@ def robots_txt(response: Response) -> RobotsTxt | None:
 
 def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime | None]:
     names = robot_names(robot)
-    values = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
+    headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
+    tags = []
     if isinstance(response, HtmlResponse):
-        values += _meta_contents(response, ("robots", *names))
-    flags, until = read_page_rules(values, names)
+        tags = _meta_contents(response, ("robots", *names))
+    flags, until = read_page_rules(headers, tags, names)
     if until and until <= datetime.now(timezone.utc):
         flags |= {"noindex"}
     return flags, until

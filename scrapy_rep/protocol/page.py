@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
+from itertools import repeat
 from typing import NamedTuple
 
 from .agents import addressed_names
@@ -16,7 +17,10 @@ _FLAGS = {
     "nosnippet": ("nosnippet",),
     "noarchive": ("noarchive",),
 }
-_TAKE_A_VALUE = ("max-snippet", "max-image-preview", "max-video-preview", "unavailable_after")
+_TAKES_A_VALUE = re.compile(
+    r"max-(?:snippet|(?:image|video)-(?:preview|size))|unavailable[_-]after|revisit(?:-after)?"
+    r"|ai-(?:training|train|grounding|input)|tdm-(?:reservation|policy)|crawl-delay"
+).fullmatch
 _FOR_ALL = ("robots", "*")
 
 # A date may hold commas: after the weekday, and in "June 25, 2030".
@@ -33,12 +37,14 @@ class PageRules(NamedTuple):
     unavailable_after: datetime | None
 
 
-def read_page_rules(values: Iterable[str], names: Collection[str]) -> PageRules:
-    """Add up what *values* say to all robots and to a robot with one of *names*."""
+def read_page_rules(
+    headers: Iterable[str], tags: Iterable[str], names: Collection[str]
+) -> PageRules:
+    """Add up what headers and meta tags say to all robots and to a robot with one of *names*."""
     flags: set[str] = set()
     dates = []
-    for value in values:
-        for directive, argument in _addressed(value, names):
+    for value, in_tag in [*zip(headers, repeat(False)), *zip(tags, repeat(True))]:
+        for directive, argument in _addressed(value, names, in_tag):
             if directive == "max-snippet" and argument == "0":
                 flags.add("nosnippet")
             elif directive == "unavailable_after" and (date := _parse_date(argument)):
@@ -47,14 +53,19 @@ def read_page_rules(values: Iterable[str], names: Collection[str]) -> PageRules:
     return PageRules(frozenset(flags), min(dates, default=None))
 
 
-def _addressed(value: str, names: Collection[str]) -> Iterable[tuple[str, str]]:
-    """A robot's name holds until the next name or the end of the value."""
+def _addressed(value: str, names: Collection[str], in_tag: bool) -> Iterable[tuple[str, str]]:
+    """In a header, a robot's name holds until the next name or the end of the value.
+
+    A tag names its robot elsewhere, so there an unknown name takes only its own value with it.
+    """
     applies = True
     for item in re.split("[,;]", _DATE_COMMA.sub(r"\1\2", value.lower())):
         label = _LABEL.match(item)
-        if label and label[1] not in _TAKE_A_VALUE:
+        if label and not _TAKES_A_VALUE(label[1]):
             applies = label[1] in _FOR_ALL or any(n in names for n in addressed_names(label[1]))
             item = item[label.end() :]
+            if in_tag and not applies:
+                applies, item = True, "".join(item.split(maxsplit=1)[1:])
         if not applies:
             continue
         item, dated, date = item.partition("unavailable_after")

@@ -26,3 +26,12 @@ def test_a_delay_with_a_comma_and_a_unit_holds_though_a_words_group_has_none(ser
     result = crawl(site.urls(3), {"USER_AGENT": "Acme Price Spider/1.0"})
     assert len(result.pages) == 3
     assert min(gaps(site)) >= 0.3
+
+
+def test_noindex_after_a_directive_with_a_value_reaches_the_callback(serve):
+    routes = {
+        "/p0": Reply(headers={"X-Robots-Tag": "ai-training:disallow, noindex"}),
+        "/p1": '<meta name="robots" content="revisit-after: 7 days, noindex">',
+    }
+    result = crawl(serve(routes=routes).urls(2))
+    assert [page.directives.noindex for page in result.pages] == [True, True]

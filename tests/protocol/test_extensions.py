@@ -148,7 +148,11 @@ def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
         (["NoIndex", "noarchive,nosnippet"], "noindex noarchive nosnippet"),
         (["none", "all, index"], "noindex nofollow"),
         (["otherbot: noindex, examplebot: nofollow"], "nofollow"),
-        (["noarchive, otherbot: noindex, nofollow", "nosnippet"], "noarchive nosnippet"),
+        (["ai-training:disallow, noindex"], "noindex"),
+        (["AI-Grounding: disallow, nofollow", "ai-training: none"], "nofollow"),
+        (["revisit-after: 7 days, noindex"], "noindex"),
+        (["examplebot: ai-training:disallow, noindex"], "noindex"),
+        (["otherbot: max-snippet: 0", "otherbot: unavailable_after: 2001-06-25"], ""),
         (["max-snippet: 0, noindex"], "nosnippet noindex"),
         (["max-snippet:20, max-image-preview:none, noarchive"], "noarchive"),
         (["ExampleBot: max-snippet:0"], "nosnippet"),
@@ -164,6 +168,23 @@ def test_page_directives(values, expected):
         marks("".join(f'<META data-name="seo" CONTENT="{value}" Name=Robots>' for value in values))
         == wanted
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "in_header", "in_tag"),
+    [
+        ("noarchive, otherbot: noindex, nofollow", "noarchive", "noarchive nofollow"),
+        ("otherbot: noarchive, ai-training:disallow, noindex", "", "noindex"),
+        ("rating: general, noindex", "", "noindex"),
+        ("rating:general noindex; expires: none", "", "noindex"),
+    ],
+)
+def test_an_unknown_name_hides_what_follows_it_only_in_a_header(value, in_header, in_tag):
+    for found, expected in (
+        (marks(headers=[value, "nosnippet"]), in_header),
+        (marks(f'<meta name="robots" content="{value}">', ["nosnippet"]), in_tag),
+    ):
+        assert found == Directives(**dict.fromkeys(expected.split(), True), nosnippet=True)
 
 
 @pytest.mark.parametrize("year", [2001, 2999])
