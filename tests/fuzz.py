@@ -17,6 +17,7 @@ with atheris.instrument_imports(include=["scrapy_rep"]):
 # Bytes that stand for whole words, so that mutations soon reach each directive.
 WORDS = [f"\n{field}: " for field in FIELDS]
 WORDS += ["\nUser-agent: *", "/..", "%2F", "%2e", "http://", "<pre>", "unavailable_after:", "0400-"]
+WORDS += ["<p>", "<br>", "\ufeff", "\u200b", " (like ", " seconds"]
 
 
 def check(data):

@@ -6,6 +6,7 @@ import resource
 import shutil
 import signal
 import tracemalloc
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -134,6 +135,14 @@ def forged(record):
 def test_a_trail_of_the_first_release_verifies_whole():
     done = audit(OLD_TRAIL)
     assert (done.returncode, "17 records; all agree" in done.stdout) == (0, True)
+
+
+def test_that_trail_holds_each_case_that_is_now_read_otherwise(tmp_path):
+    folder = shutil.copytree(OLD_TRAIL, tmp_path / "trail")
+    found = problems(folder, [record | {"reading": 2} for record in read(folder)])
+    hosts = {urlsplit(record["url"]).hostname for record in read(folder)}
+    differing = {urlsplit(message.split()[0]).hostname for message in found}
+    assert differing == hosts - {"same.test", "listing.test"}
 
 
 def test_every_forged_verdict_in_an_old_trail_fails(tmp_path):

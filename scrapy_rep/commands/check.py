@@ -12,8 +12,9 @@ from ..policy.judgement import Decision, grounds, judge
 from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
+from ..protocol.markup import unwrap
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
-from ..protocol.text import decode, printable, unwrap
+from ..protocol.text import decode, printable
 from ..reporting.audit.format import BYPASS
 from ..reporting.words import duration
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json

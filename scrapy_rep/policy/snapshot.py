@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
 
+from ..protocol.markup import unwrap
 from ..protocol.robots import RobotsTxt
-from ..protocol.text import decode, unwrap
+from ..protocol.text import decode
 from .outcome import Answer, Outcome
 
 NO_RULES = RobotsTxt.parse(b"")

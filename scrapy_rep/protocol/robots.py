@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from .agents import ANY, addressed_names, claimed_names, robot_names
 from .clean_param import CleanParams
 from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line, without_bom_lines
+from .markup import unwrap
 from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share
-from .text import decode, unwrap
+from .text import decode
 
 MAX_INDEXED_RULE_SETS = 8
 
@@ -141,7 +142,7 @@ class RobotsTxt:
 
 def read(body: bytes | str, url: str | None = None, *, legacy: bool = False) -> RobotsTxt:
     """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote."""
-    text = unwrap(decode(body))
+    text = unwrap(decode(body), legacy)
     if text is None:
         reader = Reader("")
         reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")

@@ -8,6 +8,8 @@ FILES = [
     robots("User-agent: Googlebot; Allow: /; User-agent: *; Disallow: /private"),
     "\u200dUser-agent: *\n\u200bDisallow: /private\n",
     "# one file\n\ufeffUser-agent: *\nDisallow: /private\n",
+    "<p>User-agent: *<br>Disallow: /private</p>",
+    "<html><body><div>User-agent: *</div><div>Disallow: /private</div></body></html>",
 ]
 
 

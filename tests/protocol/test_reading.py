@@ -25,6 +25,14 @@ def faults(body):
     return [(found.line, found.message) for found in RobotsTxt.parse(body).diagnostics]
 
 
+def each_line(form):
+    return "".join(form.format(line.replace("&", "&amp;")) for line in CLEAN.splitlines())
+
+
+EDITOR = (
+    '<!DOCTYPE html>\n<html><head><meta charset="utf-8"><title>My robots</title>\n'
+    "<style>p.p1 {margin: 0}</style></head>\n<body>\n<!-- saved by an editor -->"
+)
 SAME = {
     "text": CLEAN,
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
@@ -45,6 +53,17 @@ SAME = {
     "after a page": f"<html><body><h1>Shop</h1></body></html>\n{CLEAN}".encode(),
     "pre with code": f"<pre><code># ask <me@a.example> &#{'1' * 5000};\n{CLEAN}</code></pre>",
     "br": "<html><body>" + CLEAN.replace("\n", "<br>") + "</body></html>",
+    "one p": f"<p>{each_line('{}<br>')}</p>",
+    "one div": f'<div class="a">\n{CLEAN}</div>',
+    **{form: each_line(form) for form in ("<p>{}</p>", "<DIV>{}</DIV>\r\n", "<p>{}\n", "{}<br>")},
+    **{form: each_line(form) for form in ("{}<br />\n", "{}</br>", "<pre>{}</pre>", "<li>{}</li>")},
+    "br after a comment": "# our rules<br>" + each_line("{}<br>"),
+    "br on later lines": CLEAN.replace("/a\n", "/a<br>"),
+    "editable div": "User-agent: *" + each_line("<div>{}</div><div><br></div>"),
+    "editor": EDITOR + each_line('<p class="p1"><span>{}</span><o:p></o:p></p>\n<p>&nbsp;</p>'),
+    "p and a script": f"<html><body>{each_line('<p>{}</p>')}<script>count(1)</script></body>",
+    "bold fields": each_line("<p><strong>{}</p>").replace(": ", "</strong>:&nbsp;"),
+    "markup in a comment": "# <p>User-agent: *<br>Disallow: /z</p>\n" + CLEAN,
     "bare pre": f"<pre>{CLEAN}</pre>".encode(),
 }
 
@@ -148,6 +167,41 @@ def test_an_html_page_has_no_rules():
     page = f"<!DOCTYPE html>\n<html><body><h1>How to</h1>\n<pre>\n{CLEAN}</pre></body></html>"
     assert reading(page) == ([True] * 4, None)
     assert "HTML" in faults(page)[0][1]
+
+
+@pytest.mark.parametrize("page", ["{}", "<html><body>{}</body></html>"])
+@pytest.mark.parametrize(
+    "article",
+    [
+        "<h1>How to</h1><p>User-agent: *<br>Disallow: /</p>",
+        "<p>Write this:<br>User-agent: *<br>Disallow: /</p>",
+        "<p>User-agent: *<br>Disallow: /</p><p>Note: that bans every robot.</p>",
+        "<div><p>Write this:</p><pre>\nUser-agent: *\nDisallow: /\n</pre></div>",
+        "Write this:<br>User-agent: *<br>Disallow: /",
+    ],
+)
+def test_an_article_that_quotes_rules_has_none(page, article):
+    assert reading(page.format(article)) == ([True] * 4, None)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"<br />\n<b>Warning</b>: no database in <b>index.php</b><br />\n{CLEAN}",
+        "<pre>" + CLEAN.replace("Allow", "Disallow: /z<script>\nAllow"),
+        f"{CLEAN}<div>Served in 3 ms</div>",
+        f"{CLEAN}Disallow: /*<br>\nDisallow: /<p>\n",
+        each_line("<p>{}</p>") + "<p>Unknown-field: 1</p>",
+        "<html><body>" + each_line("{}<div></div>") + "Made by an editor</body></html>",
+    ],
+)
+def test_stray_markup_or_text_costs_a_file_nothing(body):
+    assert reading(body) == reading(CLEAN)
+
+
+def test_lines_in_paragraphs_keep_their_numbers():
+    body = EDITOR + "\n" + each_line("<p>{}</p>\n")
+    assert RobotsTxt.parse(body).for_agent("x").explain("/a").line == 8
 
 
 def test_a_parameter_in_a_wrapped_file_is_no_entity():
