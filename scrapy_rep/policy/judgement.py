@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..protocol.host import on_mirror
 from ..protocol.lines import NOINDEX, Line
 from ..protocol.pace import Delay
-from ..protocol.rules import CAUTIOUS, FIRST_MATCH, Rules, Verdict, cite
+from ..protocol.rules import Rules, Verdict, cite
 from ..protocol.urls import ROBOTS_PATH, match_path
 from .settings import Policy
 from .snapshot import Access, Snapshot
@@ -91,10 +91,6 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
         cleaned, names = robots.clean_params.split(url, policy.clean_param_keep)
         if names and not _judge_path(rules, policy, match_path(cleaned))[1]:
             clean_url, removed = cleaned, tuple(names)
-    conflict = None
-    if verdict.line and policy.mode == FIRST_MATCH:  # only an Allow line can hide a Disallow
-        other = robots.for_agent(agent, CAUTIOUS, infer_case=infer_case).verdict_at(path)
-        conflict = None if other.allowed else other
     return Decision(
         verdict=verdict,
         delay=delay if delay and delay.seconds else None,
@@ -106,7 +102,7 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
         removed=removed,
         marks=marks,
         signals=signals,
-        conflict=conflict,
+        conflict=rules.conflict_at(path) if verdict.line else None,  # only an Allow can hide one
     )
 
 

@@ -56,6 +56,9 @@ class _Chain(PatternIndex):
         super().__init__(self._values, ignore_case)
         self.fields: tuple[str, ...] = (*names, "")  # the last is for no match
 
+    def lines(self) -> list[Line]:
+        return list(zip(self._numbers, self.fields, self._values, strict=False))
+
     def line(self, path: str) -> Line | None:
         rank = self.first(path)
         if rank == len(self._values):
@@ -85,12 +88,13 @@ class Rules:
     that the robot only may bear adds chains of its own, so it can refuse more and never less.
     """
 
-    __slots__ = ("_borrowed", "_chains", "_marks", "_signals", "group", "pace")
+    __slots__ = ("_borrowed", "_chains", "_longest", "_marks", "_signals", "group", "pace")
 
     def __init__(self, shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> None:
         self.group = shares[0].name if shares else None
         self._borrowed: tuple[tuple[range, str], ...] = ()
         self._chains: tuple[_Chain, ...] = ()
+        self._longest: tuple[_Chain, ...] | None = None if mode == FIRST_MATCH else ()
         self._signals: tuple[ContentSignals, ...] = ()
         marks: dict[str, list[Line]] = {}
         pace = []
@@ -146,10 +150,13 @@ class Rules:
     # The rest is for this package, which spells a URL once and asks several questions of it.
 
     def verdict(self, allowed: bool, line: Line | None) -> Verdict:
+        return _verdict(allowed, line, self._group_of(line) if line else self.group)
+
+    def _group_of(self, line: Line) -> str | None:
         for span, name in self._borrowed:
-            if line and line[0] in span:
-                return _verdict(allowed, line, name)
-        return _verdict(allowed, line, self.group)
+            if line[0] in span:
+                return name
+        return self.group
 
     def verdict_at(self, path: str) -> Verdict:
         allowing = None
@@ -160,6 +167,19 @@ class Rules:
                     return self.verdict(False, line)
                 allowing = allowing or line
         return self.verdict(True, allowing)
+
+    def conflict_at(self, path: str) -> Verdict | None:
+        """In first-match, the refusal that cautious would add."""
+        if self._longest is None:
+            merged: dict[tuple[str | None, bool], list[Line]] = {}
+            for chain in self._chains:
+                lines = chain.lines()
+                merged.setdefault((self._group_of(lines[0]), chain.ignore_case), []).extend(lines)
+            self._longest = tuple([_Chain(by_length(ls), case) for (_, case), ls in merged.items()])
+        for chain in self._longest:
+            if (line := chain.line(path)) and line[1] == DISALLOW:
+                return self.verdict(False, line)
+        return None
 
     def marks_at(self, path: str) -> dict[str, Line]:
         """The Noindex, Nosnippet and Noarchive lines that match, by field."""
