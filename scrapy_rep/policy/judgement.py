@@ -65,6 +65,7 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     robots = snapshot.robots
     infer_case = snapshot.server_ignores_case and policy.infer_case
     rules = robots.for_agent(agent, policy.mode, infer_case=infer_case)
+    path = rules.prepared(path)
     verdict, reason, marks, signals = _judge_path(rules, policy, path)
     if reason:
         return Decision(verdict, reason, marks=marks, signals=signals)
@@ -89,7 +90,7 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     removed: tuple[str, ...] = ()
     if robots.clean_params and policy.clean_param and "?" in url:
         cleaned, names = robots.clean_params.split(url, policy.clean_param_keep)
-        if names and not _judge_path(rules, policy, match_path(cleaned))[1]:
+        if names and not _judge_path(rules, policy, rules.prepared(match_path(cleaned)))[1]:
             clean_url, removed = cleaned, tuple(names)
     return Decision(
         verdict=verdict,

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from .patterns import Pieces, is_pattern, matches, pieces_of
+from .patterns import MAX_PLAIN_WORK, IndexedPath, Pieces, is_pattern, matches, pieces_of
 from .urls import END, fold_case, match_path, spell_query
 
 
@@ -19,32 +19,36 @@ def parse_clean_param(value: str) -> tuple[list[str], str] | None:
 
 
 class CleanParams:
-    __slots__ = ("_ignore_case", "_paths")
+    __slots__ = ("_ignore_case", "_names", "_scopes", "_short")
 
     def __init__(self, lines: Iterable[tuple[list[str], str]], ignore_case: bool) -> None:
         self._ignore_case = ignore_case
-        self._paths: dict[str, list[tuple[Pieces, bool]]] = {}
+        self._scopes: dict[tuple[Pieces, bool], set[str]] = {}
+        """For each path pattern, and whether it asks about the query, the names to remove."""
         for names, path in lines:
             scope = pieces_of(path, ignore_case), "?" in path
-            for name in set(map(spell_query, names)):
-                self._paths.setdefault(name, []).append(scope)
+            self._scopes.setdefault(scope, set()).update(map(spell_query, names))
+        self._names = frozenset().union(*self._scopes.values())
+        work = sum(len(piece) + 10 for pieces, _ in self._scopes for piece in pieces[1:])
+        self._short = MAX_PLAIN_WORK // (work + 1)
 
     def split(self, url: str, keep: Collection[str] = ()) -> tuple[str, list[str]]:
         """Return *url* without the listed parameters, and the names that were removed."""
         address, hash_mark, fragment = url.partition("#")
         base, _, query = address.partition("?")
         parameters = [(spell_query(pair.partition("=")[0]), pair) for pair in query.split("&")]
-        listed = {name for name, _ in parameters if name in self._paths}
+        listed = {name for name, _ in parameters if name in self._names}
         listed.difference_update(map(spell_query, keep))
         if not listed:
             return url, []
         whole = fold_case(match_path(url)) if self._ignore_case else match_path(url)
         path = whole.partition("?")[0] + END
-        removed = {
-            name
-            for name in listed
-            if any(matches(pieces, whole if asks else path) for pieces, asks in self._paths[name])
-        }
+        if len(whole) > self._short:
+            whole, path = IndexedPath(whole), IndexedPath(path)
+        removed: set[str] = set()
+        for (pieces, asks), names in self._scopes.items():
+            if not names.isdisjoint(listed) and matches(pieces, whole if asks else path):
+                removed |= names & listed
         if not removed:
             return url, []
         query = "&".join(pair for name, pair in parameters if name not in removed)

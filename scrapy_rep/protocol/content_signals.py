@@ -47,6 +47,10 @@ class ContentSignals:
             paths = [path for path, _, _ in entries]
             self._purposes[purpose] = entries, [PatternIndex(paths, case) for case in cases]
 
+    @property
+    def work(self) -> int:
+        return sum(index.work for _, indexes in self._purposes.values() for index in indexes)
+
     def at(self, path: str) -> dict[str, tuple[bool, Line]]:
         found = {}
         for purpose, (entries, indexes) in self._purposes.items():

@@ -1,9 +1,10 @@
 """Path patterns, and an index that finds the first of many to match."""
 
 from array import array
-from bisect import bisect
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
-from itertools import compress, count
+from functools import cached_property
+from itertools import accumulate, compress, count
 
 from .urls import END, fold_case, spell_path, spell_query
 
@@ -12,23 +13,32 @@ Pieces = tuple[str, ...]
 
 _ABOVE_ALL = "\x80"  # spelt text is ASCII
 
+MAX_PLAIN_WORK = 2_000_000
+"""A path's length times the characters of the wildcard patterns, up to which each pattern may
+search it. ``str.find`` can compare every character of the one with each of the other."""
+
+_MAX_SUFFIXES = 4096  # their memory grows with the square
+
 
 def is_pattern(value: str) -> bool:
     return value.startswith(("/", "*"))
 
 
-def _is_spelt(text: str) -> bool:
+def is_spelt(text: str) -> bool:
     return text.isascii() and "%" not in text and " " not in text
 
 
 def _split(value: str) -> list[str]:
     """Split at the wildcards first, so that an escaped ``*`` or ``$`` stays a plain character."""
     pieces = (value[:-1] + END if value[-1] == "$" else value).split("*")
-    if not _is_spelt(value):
+    if not is_spelt(value):
         in_query = False
         for at, piece in enumerate(pieces):
+            if is_spelt(piece):
+                in_query = in_query or "?" in piece
+                continue
             path, mark, query = ("", "", piece) if in_query else piece.partition("?")
-            pieces[at] = spell_path(path) + mark + spell_query(query)
+            pieces[at] = spell_path(path) + mark + (query and spell_query(query))
             in_query = in_query or bool(mark)
     return pieces
 
@@ -44,7 +54,10 @@ def pieces_of(value: str, ignore_case: bool = False) -> Pieces:
 
 def specificity(value: str) -> int:
     """The octets of a pattern, whichever way its escapes are written (RFC 9309, 2.2.2)."""
-    return len(value) if _is_spelt(value) else len("*".join(_split(value)))
+    if is_spelt(value):
+        return len(value)
+    path, mark, query = value.partition("?")
+    return len(spell_path(path) + mark + (query and spell_query(query)))
 
 
 def matches(pieces: Pieces, path: str) -> bool:
@@ -54,14 +67,54 @@ def matches(pieces: Pieces, path: str) -> bool:
     at = len(pieces[0])
     for piece in pieces[1:]:
         found = path.find(piece, at)
-        if found < 0 and "%" in piece and "?" in path:
+        if found < 0 and "%" in piece and (query := str.find(path, "?") + 1):
             # A wildcard may have carried the piece into the query, where "%2F" is "/".
-            piece = spell_query(piece)
-            found = path.find(piece, max(at, path.find("?") + 1))
+            piece = piece.replace("%2F", "/").replace("%3A", ":")
+            piece = piece.replace("%3F", "?").replace("%40", "@")
+            found = path.find(piece, at if at > query else query)
         if found < 0:
             return False
         at = found + len(piece)
     return True
+
+
+class IndexedPath(str):
+    """A path that many patterns will search. No search reads it, and no pattern is tried twice.
+
+    The suffixes that start with a piece are neighbours once sorted. Their places are kept as bits,
+    in a running sum, so that one subtraction gives every place of the piece.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._tried: dict[Pieces, bool] = {}
+        self._places: dict[str, int] = {}
+        places = range(len(path)) if len(path) <= _MAX_SUFFIXES else ()
+        self._suffixes = sorted([path[at:] for at in places])
+        self._sums = [0, *accumulate([1 << len(path) - len(end) for end in self._suffixes])]
+
+    @cached_property
+    def folded(self) -> "IndexedPath":
+        return IndexedPath(fold_case(self))
+
+    def find(self, piece: str, start: int) -> int:  # type: ignore[override]
+        places = self._places.get(piece)
+        if places is None:
+            if not (suffixes := self._suffixes):
+                return str.find(self, piece, start)
+            low = bisect_left(suffixes, piece)
+            if low == len(suffixes) or not suffixes[low].startswith(piece):
+                self._places[piece] = 0
+                return -1
+            high = bisect_left(suffixes, piece + _ABOVE_ALL, low)
+            places = self._places[piece] = self._sums[high] - self._sums[low]
+        places >>= start
+        return start + (places & -places).bit_length() - 1 if places else -1
+
+    def matches(self, pieces: Pieces) -> bool:
+        found = self._tried.get(pieces)
+        if found is None:
+            found = self._tried[pieces] = matches(pieces, self)
+        return found
 
 
 class PatternIndex:
@@ -81,13 +134,23 @@ class PatternIndex:
         "_wild_anywhere",
         "_wild_heads",
         "ignore_case",
+        "work",
     )
 
-    def __init__(self, values: Sequence[str], ignore_case: bool = False) -> None:
+    def __init__(
+        self,
+        values: Sequence[str],
+        ignore_case: bool = False,
+        known: dict[str, Pieces] | None = None,
+    ) -> None:
+        """Indexes that treat case alike can share *known*, so that no pattern is spelt twice."""
         self.ignore_case = ignore_case
-        plain, wild = _sort_out(values, ignore_case)
+        plain, wild = _sort_out(values, ignore_case, {} if known is None else known)
         self._wild: tuple[tuple[str, int, Pieces], ...] = ()
+        self.work = 50 if ignore_case else 1
+        """What a check costs at worst, for each character of the path."""
         if wild:
+            self.work += sum([len(values[rank]) + 10 for rank in wild.values()])
             self._wild = tuple([(_needle(pieces), rank, pieces) for pieces, rank in wild.items()])
             self._wild_anywhere = tuple([rule for rule in self._wild if len(rule[2][0]) <= 1])
             self._wild_heads = tuple({pieces[0] for pieces in wild if len(pieces[0]) > 1})
@@ -104,7 +167,7 @@ class PatternIndex:
     def first(self, path: str) -> int:
         """Return the position of the first pattern that matches, or the number of patterns."""
         if self.ignore_case:
-            path = fold_case(path)
+            path = path.folded if type(path) is IndexedPath else fold_case(path)
         prefixes, ranks = self._prefixes, self._ranks
         best = ranks[0]
         at = bisect(prefixes, path) - 1
@@ -115,6 +178,11 @@ class PatternIndex:
         if not self._wild:
             return best
         wild = self._wild if path.startswith(self._wild_heads) else self._wild_anywhere
+        if type(path) is IndexedPath:
+            for _, rank, pieces in wild:
+                if rank < best and path.startswith(pieces[0]) and path.matches(pieces):
+                    return rank
+            return best
         for needle, rank, pieces in wild:
             if needle in path:
                 if rank > best:
@@ -124,18 +192,22 @@ class PatternIndex:
         return best
 
 
-def _sort_out(values: Sequence[str], ignore_case: bool) -> tuple[dict[str, int], dict[Pieces, int]]:
+def _sort_out(
+    values: Sequence[str], ignore_case: bool, known: dict[str, Pieces]
+) -> tuple[dict[str, int], dict[Pieces, int]]:
     """Return the first position of each plain prefix, and of each pattern with a wildcard."""
-    plain = dict(zip(reversed(values), reversed(range(len(values))), strict=True))
+    keys, whole = values, "".join(values)
+    if "$" in whole or "*" in whole:  # at the end, they leave a plain prefix
+        keys = [value[:-1] + END if value[-1] == "$" else value.rstrip("*") for value in values]
+    all_spelt = is_spelt(whole)  # most files have no escape at all
     if ignore_case:
-        special = list(plain)
-    elif _is_spelt("".join(values)):  # most files have no escape at all
-        special = [value for value in plain if "*" in value or "$" in value]
-    else:
-        special = [value for value in plain if "*" in value or "$" in value or not _is_spelt(value)]
+        keys = [key.lower() if all_spelt or is_spelt(key) else key for key in keys]
+    plain = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
+    special = [key for key in plain if "*" in key or not (all_spelt or is_spelt(key))]
     wild: dict[Pieces, int] = {}
     for rank in sorted(map(plain.pop, special)):
-        pieces = pieces_of(values[rank], ignore_case)
+        value = values[rank]
+        pieces = known.get(value) or known.setdefault(value, pieces_of(value, ignore_case))
         if len(pieces) > 1:
             wild.setdefault(pieces, rank)
         elif rank < plain.get(pieces[0], len(values)):

@@ -9,7 +9,7 @@ from . import lines as fields
 from .content_signals import ContentSignals
 from .lines import DISALLOW, Line
 from .pace import NO_PACE, Pace
-from .patterns import PatternIndex, specificity
+from .patterns import MAX_PLAIN_WORK, IndexedPath, PatternIndex, Pieces, specificity
 from .reader import Group
 from .text import printable
 from .urls import ROBOTS_PATH, match_path
@@ -50,11 +50,13 @@ class _Chain(PatternIndex):
 
     __slots__ = ("_numbers", "_values", "fields")
 
-    def __init__(self, lines: Sequence[Line], ignore_case: bool) -> None:
-        numbers, names, self._values = zip(*lines, strict=True)
-        self._numbers = array("I", numbers)
-        super().__init__(self._values, ignore_case)
-        self.fields: tuple[str, ...] = (*names, "")  # the last is for no match
+    def __init__(
+        self, lines: Sequence[Line], ignore_case: bool, known: dict[str, Pieces] | None = None
+    ) -> None:
+        self._numbers = array("I", [line[0] for line in lines])
+        self._values = tuple([line[2] for line in lines])
+        super().__init__(self._values, ignore_case, known)
+        self.fields = (*[line[1] for line in lines], "")  # the last is for no match
 
     def lines(self) -> list[Line]:
         return list(zip(self._numbers, self.fields, self._values, strict=False))
@@ -68,7 +70,7 @@ class _Chain(PatternIndex):
 
 def by_length(lines: Sequence[Line]) -> list[Line]:
     """RFC 9309, 2.2.2, as an order: the longest pattern first, and Allow before Disallow."""
-    return sorted(lines, key=lambda line: (-specificity(line[2]), line[1] == DISALLOW))
+    return sorted(lines, key=lambda line: (line[1] == DISALLOW) - 2 * specificity(line[2]))
 
 
 class Share(NamedTuple):
@@ -88,7 +90,16 @@ class Rules:
     that the robot only may bear adds chains of its own, so it can refuse more and never less.
     """
 
-    __slots__ = ("_borrowed", "_chains", "_longest", "_marks", "_signals", "group", "pace")
+    __slots__ = (
+        "_borrowed",
+        "_chains",
+        "_longest",
+        "_marks",
+        "_short",
+        "_signals",
+        "group",
+        "pace",
+    )
 
     def __init__(self, shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> None:
         self.group = shares[0].name if shares else None
@@ -103,7 +114,9 @@ class Rules:
             orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
             if mode != FIRST_MATCH:
                 orders.append(by_length([line for group in groups for line in group.access]))
-            self._chains += tuple([_Chain(ls, case) for case in cases for ls in orders if ls])
+            for case in cases:
+                known: dict[str, Pieces] = {}
+                self._chains += tuple([_Chain(lines, case, known) for lines in orders if lines])
             signals: list[Line] = []
             for group in groups:
                 for line in group.others:
@@ -119,6 +132,11 @@ class Rules:
                 self._borrowed += tuple([(group.span, name) for group in groups])
         self.pace = Pace(pace) if pace else NO_PACE
         self._marks = tuple([_Chain(lines, case) for lines in marks.values() for case in cases])
+        work = 1
+        for indexes in (self._chains, self._marks, self._signals):
+            for index in indexes:
+                work += index.work
+        self._short = MAX_PLAIN_WORK // work
 
     @property
     def crawl_delay(self) -> float | None:
@@ -130,6 +148,8 @@ class Rules:
         if not self._chains:
             return True
         path = match_path(url)
+        if len(path) > self._short:
+            path = IndexedPath(path)
         for chain in self._chains:
             if chain.fields[chain.first(path)] == DISALLOW:
                 return path == ROBOTS_PATH
@@ -137,17 +157,22 @@ class Rules:
 
     def explain(self, url: str) -> Verdict:
         """The answer of :meth:`allowed`, with the line and the group behind it."""
-        return self.verdict_at(match_path(url))
+        return self.verdict_at(self.prepared(match_path(url)))
 
     def noindex(self, url: str) -> bool:
         """Whether a Noindex line matches *url*."""
-        return fields.NOINDEX in self.marks_at(match_path(url))
+        return fields.NOINDEX in self.marks_at(self.prepared(match_path(url)))
 
     def content_signals(self, url: str) -> dict[str, bool]:
         """The site's yes or no for each purpose that it names for *url*."""
-        return {purpose: said[0] for purpose, said in self.signals_at(match_path(url)).items()}
+        said = self.signals_at(self.prepared(match_path(url)))
+        return {purpose: answer for purpose, (answer, _) in said.items()}
 
     # The rest is for this package, which spells a URL once and asks several questions of it.
+
+    def prepared(self, path: str) -> str:
+        """*path* in the form in which these rules search it fastest."""
+        return IndexedPath(path) if len(path) > self._short else path
 
     def verdict(self, allowed: bool, line: Line | None) -> Verdict:
         return _verdict(allowed, line, self._group_of(line) if line else self.group)

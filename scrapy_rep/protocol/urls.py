@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from itertools import product
 from string import hexdigits
-from urllib.parse import quote, unquote
 
 END = "#"
 """Ends every path, so that a pattern's final ``$`` is one more character to find. No path
@@ -22,7 +21,7 @@ _PATH_AND_QUERY = re.compile(r"(?:[A-Za-z][A-Za-z0-9+.-]*://[^/?#]*)?/?([^#]*)")
 _UNSPELT_ESCAPE = re.compile(r"%(?:[0-7a-f][0-9A-Fa-f]|[89A-F][a-f])")
 _NON_ASCII = re.compile(r"[^\0-\x7f]")
 _NON_ASCII_RUN = re.compile(r"(?:%[89A-F][0-9A-F])+")
-_ESCAPE = re.compile(r"%[0-9a-f]{2}")
+_ESCAPE = re.compile(r"(?:%[0-9a-f]{2})+")
 
 
 def _speller(kept_escaped: str) -> Callable[[str], str]:
@@ -46,7 +45,8 @@ def _speller(kept_escaped: str) -> Callable[[str], str]:
 
 def _escape(char: re.Match[str]) -> str:
     is_raw_byte = "\udc80" <= char[0] <= "\udcff"
-    return quote(char[0], errors="surrogateescape" if is_raw_byte else "surrogatepass")
+    octets = char[0].encode(errors="surrogateescape" if is_raw_byte else "surrogatepass")
+    return "%" + octets.hex("%").upper()
 
 
 spell_path = _speller(" %#&=/:?@")
@@ -95,5 +95,5 @@ def fold_case(spelt: str) -> str:
 
 
 def _fold_run(run: re.Match[str]) -> str:
-    letters = unquote(run[0], errors="surrogateescape")
-    return quote(letters.casefold(), errors="surrogateescape")
+    letters = bytes.fromhex(run[0].replace("%", "")).decode(errors="surrogateescape")
+    return _NON_ASCII.sub(_escape, letters.casefold())

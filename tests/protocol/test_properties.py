@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 from scrapy_rep import RobotsTxt
 from scrapy_rep.protocol.lint import lint
+from scrapy_rep.protocol.patterns import IndexedPath
+from scrapy_rep.protocol.urls import match_path
 
 from .helpers import MODES
 
@@ -97,6 +99,7 @@ def test_the_index_agrees_with_the_plain_matcher(groups, paths):
             expected = plainly_allowed(groups, tokens, mode)
             rules = file.for_agent("bot", mode)
             assert rules.allowed(url) == rules.explain(url).allowed == expected, (url, mode)
+            assert rules.verdict_at(IndexedPath(match_path(url))) == rules.explain(url)
 
 
 @given(groups, st.lists(path, max_size=5))

@@ -136,3 +136,14 @@ def test_case_sensitive_false_holds_for_all_matching():
     assert [found.allowed(p) for p in ("/CaT/1", "/CAT/OK", "/%C3%A9")] == [False, True, False]
     assert found.noindex("/N")
     assert parse("Clean-param: s /A; Case-sensitive: false").clean("/a?s=1&S=2") == "/a?S=2"
+
+
+@pytest.mark.parametrize("length", [2000, 10_000])
+def test_a_long_url_meets_many_wildcards(length):
+    lines = [f"Disallow: /*%2Fa{n}z*b$; Clean-param: s /*a{n}z" for n in range(500)]
+    file = parse(";".join([*lines, "Clean-param: t /*?*a499z"]))
+    found, long = file.for_agent("x", "cautious", infer_case=True), "/" + "a" * length
+    endings = ["?/a7zb", "%2FA7ZB", "/a7zb", "?b/a7z"]
+    assert [found.explain(long + ending).line for ending in endings] == [16, 16, None, None]
+    assert file.clean(f"{long}7z?s=1&t=2") == f"{long}7z?t=2"
+    assert file.clean(f"{long}?s=a499z&t=2") == f"{long}?s=a499z"
