@@ -151,6 +151,14 @@ def test_every_forged_verdict_in_an_old_trail_fails(tmp_path):
     assert ["is recorded as" in message for message in found] == [True] * 17
 
 
+def test_an_old_record_of_a_file_that_is_now_over_the_limits_verifies(tmp_path):
+    stored = trail(tmp_path, RECORD)
+    body = stored.read_bytes() + b"User-agent: *\nAllow: /\n" * 5000
+    digest = hashlib.sha256(body).hexdigest()
+    stored.with_stem(digest).write_bytes(body)
+    assert problems(tmp_path, [json.loads(RECORD) | {"sha256": digest}]) == []
+
+
 def test_a_forged_verdict_or_reading_in_a_new_trail_fails(serve, tmp_path):
     site = serve("Disallow: /p0")
     crawl(site.urls(2), {"REP_AUDIT_DIR": tmp_path})

@@ -170,3 +170,12 @@ def test_colour_is_for_terminals_and_a_sites_escapes_never_get_there(command, tm
         assert "\x1b[1m" in shown
         assert "\\x1b]0;x\\x07\\xff" in shown
         assert "\x1b]" not in shown
+
+
+def test_check_and_lint_name_the_limit_that_a_file_is_over(command, tmp_path):
+    (tmp_path / "robots.txt").write_text("User-agent: *\nDisallow: /a\n" * 2001)
+    story = "robots.txt is over the limit of 2,000 groups"
+    done = command("check", "/b", "--file", "robots.txt")
+    assert (done.returncode, f"unreachable: {story}" in done.stdout) == (1, True)
+    done = command("lint", "robots.txt")
+    assert (done.returncode, done.stdout.startswith(f"robots.txt:1: {story}")) == (1, True)

@@ -5,6 +5,7 @@ from argparse import Namespace
 from scrapy.settings import Settings
 
 from ..policy.outcome import Outcome
+from ..policy.snapshot import Access, Snapshot
 from ..protocol.lint import Finding, lint
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
@@ -32,6 +33,9 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         policy = target.policy if target else project.policy
         agent = project.targets.robot(None, policy) if opts.agent or opts.spider else None
         findings = lint(RobotsTxt.parse(answer.body), agent, target.origin if target else "")
+        if (snapshot := Snapshot.of(answer)).access is Access.UNREACHABLE:
+            message = f"{snapshot.story}, so a crawl treats the site as unreachable"
+            findings.insert(0, Finding(1, "limit", message))
         if answer.cut_at:
             message = f"larger than REP_MAX_SIZE ({policy.max_size} bytes); the rest is not read"
             findings.append(Finding(answer.body.count(b"\n") + 1, "incomplete", message))

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
 
+from ..protocol.limits import OverLimit
 from ..protocol.markup import unwrap
-from ..protocol.robots import RobotsTxt
+from ..protocol.robots import RobotsTxt, read
 from ..protocol.text import decode
 from .outcome import Answer, Outcome
 
@@ -40,7 +41,10 @@ class Snapshot:
         if answer.outcome is not Outcome.RULES:
             access = _WITHOUT_RULES.get(answer.outcome, Access.UNREACHABLE)
             return cls(access, status=answer.status, story=answer.story, error=answer.error)
-        robots = RobotsTxt.parse(answer.body, url=answer.url)
+        try:
+            robots = read(answer.body, answer.url, limited=True)
+        except OverLimit as limit:
+            return cls(Access.UNREACHABLE, status=answer.status, story=str(limit))
         if (
             answer.cut_at
             and not any(robots.distinct_names())

@@ -11,6 +11,7 @@ from .agents import addressed_names
 from .clean_param import parse_clean_param
 from .content_signals import parse_signal
 from .host import parse_host
+from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
 from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
@@ -72,7 +73,7 @@ class Reader:
     RFC 9309 runs a group with no Allow or Disallow on into the next; ``run_on`` lists those.
     """
 
-    def __init__(self, text: str, legacy: bool = False) -> None:
+    def __init__(self, text: str, legacy: bool = False, limited: bool = False) -> None:
         self.legacy = legacy
         self.diagnostics = Diagnostics()
         self.groups: list[bytes] = []
@@ -84,6 +85,8 @@ class Reader:
         others: list[Line] = []
         has_body = has_rules = False
         lines = tokenize(text, self.diagnostics, legacy)
+        if limited:
+            lines = within_limits(text, lines)
         if not text.isascii() and _RAW_BYTE.search(text):
             lines = self._noting_raw_bytes(lines)
         for line in lines:

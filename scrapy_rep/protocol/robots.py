@@ -140,18 +140,23 @@ class RobotsTxt:
         return sorted(joined)
 
 
-def read(body: bytes | str, url: str | None = None, *, legacy: bool = False) -> RobotsTxt:
-    """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote."""
+def read(
+    body: bytes | str, url: str | None = None, *, legacy: bool = False, limited: bool = False
+) -> RobotsTxt:
+    """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote.
+
+    With *limited*, raise OverLimit for a file that would cost a crawl too much.
+    """
     text = unwrap(decode(body), legacy)
     if text is None:
         reader = Reader("")
         reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
         return RobotsTxt(reader, url)
     if legacy or text.isascii():
-        return RobotsTxt(Reader(text, legacy), url)
+        return RobotsTxt(Reader(text, legacy, limited), url)
     if text.startswith(_BOM_AS_LATIN1):  # an editor took it for text, and saved that
         text = "\ufeff" + text.removeprefix(_BOM_AS_LATIN1)
-    reader, strict = Reader(text), without_bom_lines(text)
+    reader, strict = Reader(text, limited=limited), without_bom_lines(text)
     return RobotsTxt(reader, url, RobotsTxt(Reader(strict), None) if strict != text else None)
 
 

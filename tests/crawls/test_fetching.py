@@ -273,28 +273,6 @@ def test_an_oversize_file_stops_at_the_limit_and_its_rules_apply(serve, make):
     assert result.peak_megabytes < 200
 
 
-HEAVY = {
-    "wildcards": lambda: "".join(f"Disallow:/*{n:x}*q\n" for n in range(110_000)),
-    "agents over rules": lambda: (
-        "".join(f"User-agent: b{n}\n" for n in range(50_000))
-        + "User-agent: *\n"
-        + "".join(f"Disallow: /q{n}\n" for n in range(55_000))
-    ),
-    "groups": lambda: "".join(f"User-agent:*\nAllow:/q{n:x}\n" for n in range(80_000)),
-    "bad lines": lambda: "\x1b\n" * 1_000_000,
-}
-
-
-@pytest.mark.parametrize("kind", HEAVY)
-def test_two_mebibytes_of_rules_stay_within_bounds(serve, kind):
-    site = serve(Reply(FILE + HEAVY[kind]()))
-    result = crawl(both(site), {"REP_MODE": "cautious"})
-    assert_obeyed(site, result)
-    assert not result.logged("REP_MAX_SIZE")
-    assert len(result.logged("robots.txt, line", "DEBUG")) <= 5
-    assert result.peak_megabytes < 200
-
-
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_half_a_line_at_the_limit_is_not_a_rule(serve, pack):
     text = robots("Disallow: /x; Allow: /north; Disallow: /no").encode()
