@@ -34,7 +34,11 @@ class Snapshot:
     """What happened, where there are no rules."""
     error: BaseException | None = None
 
-    weight: int = 10_000
+    @property
+    def weight(self) -> int:
+        """About the bytes that it keeps once indexed. It grows as other robots ask for rules."""
+        own = 0 if self.robots is NO_RULES else self.robots.weight(self.server_ignores_case)
+        return own + 300 + len(self.story)
 
     @classmethod
     def of(cls, answer: Answer) -> "Snapshot":

@@ -32,6 +32,14 @@ class CleanParams:
         work = sum(len(piece) + 10 for pieces, _ in self._scopes for piece in pieces[1:])
         self._short = MAX_PLAIN_WORK // (work + 1)
 
+    @property
+    def weight(self) -> int:
+        """About the bytes that it keeps."""
+        return sum(
+            300 + 100 * (len(pieces) + len(names)) + sum(map(len, [*pieces, *names]))
+            for (pieces, _), names in self._scopes.items()
+        )
+
     def split(self, url: str, keep: Collection[str] = ()) -> tuple[str, list[str]]:
         """Return *url* without the listed parameters, and the names that were removed."""
         address, hash_mark, fragment = url.partition("#")

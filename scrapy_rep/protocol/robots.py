@@ -7,11 +7,13 @@ from .clean_param import CleanParams
 from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line, without_bom_lines
 from .markup import unwrap
 from .reader import Group, Reader
-from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share
+from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share, estimate_weight
 from .text import decode
 
 MAX_INDEXED_RULE_SETS = 8
+MAX_INDEXED_BYTES = 10_000_000
 
+_LARGE = 100_000  # bytes of packed lines
 _AND, _OR = "+|"  # no name holds either
 _BOM_AS_LATIN1 = "\xef\xbb\xbf"
 
@@ -62,7 +64,10 @@ class RobotsTxt:
         key = self.name_for(agent), mode, infer_case
         rules = self._indexed.get(key)
         if rules is None:
-            if len(self._indexed) >= MAX_INDEXED_RULE_SETS:
+            # Two always stay: a request may be judged for the robot's name and for its header.
+            while len(self._indexed) >= MAX_INDEXED_RULE_SETS or (
+                len(self._indexed) >= 2 and self._indexed_weight() > MAX_INDEXED_BYTES
+            ):
                 del self._indexed[next(iter(self._indexed))]
             rules = self._indexed[key] = self.index(*key)
         return rules
@@ -89,6 +94,36 @@ class RobotsTxt:
                 maybe.append(name)
         return [ANY, *maybe]
 
+    def weight(self, infer_case: bool = False) -> int:
+        """About the bytes that it keeps. Until a robot has asked, that includes one's rules."""
+        weight = self._indexed_weight()
+        if not self._indexed:
+            sizes = {
+                name: sum(len(self._groups[number]) for number in numbers)
+                for name, numbers in self._addressed.items()
+            }
+            # Most robots get "*", but a large group may have been written for ours.
+            large = [name for name, size in sizes.items() if size > _LARGE]
+            name = max(large, key=sizes.__getitem__, default=ANY)
+            weight = self._set_weight(name, FIRST_MATCH, infer_case)
+        return weight + self._own_weight()
+
+    def _own_weight(self) -> int:
+        texts = [*self._groups, *self._addressed, *self.sitemaps]
+        texts += [found.message for found in self.diagnostics]
+        weight = 700 + 60 * len(texts) + sum(map(len, texts)) + 110 * len(self._addressed)
+        weight += 60 * len(self.diagnostics)
+        weight += self.clean_params.weight if self.clean_params else 0
+        return weight + (self.strict._own_weight() if self.strict else 0)
+
+    def _indexed_weight(self) -> int:
+        for key, rules in self._indexed.items():
+            rules.weight = rules.weight or self._set_weight(*key)
+        return sum(rules.weight for rules in self._indexed.values())
+
+    def _set_weight(self, key: str, mode: str, infer_case: bool) -> int:
+        return estimate_weight(self._shares(key, mode), mode, self._cases(infer_case))
+
     def distinct_names(self) -> Iterator[str]:
         """One name for each set of groups that the file addresses."""
         return iter({groups: name for name, groups in self._addressed.items()}.values())
@@ -105,9 +140,17 @@ class RobotsTxt:
     def index(self, key: str, mode: str, infer_case: bool = False) -> Rules:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
+        file = self.strict if self.strict and mode == LONGEST_MATCH else self
+        return Rules(self._shares(key, mode), mode, file._cases(infer_case))
+
+    def _cases(self, infer_case: bool) -> tuple[bool, ...]:
+        inferred = infer_case and self._case_sensitive is None
+        return (False, True) if inferred else (self.ignores_case,)
+
+    def _shares(self, key: str, mode: str) -> list[Share]:
         key, _, strict_key = key.partition(_OR)
         if self.strict and mode == LONGEST_MATCH:
-            return self.strict.index(strict_key or self.strict.name_for(key), mode, infer_case)
+            return self.strict._shares(strict_key or self.strict.name_for(key), mode)
         shares = []
         # A group binds once, however many of the robot's names it has.
         paced: set[int] = set()
@@ -121,8 +164,7 @@ class RobotsTxt:
                     groups = self.groups(name, mode, ruled)
                     ruled.update(self._numbers(name, mode))
                 shares.append(Share(written, groups, pace))
-        inferred = infer_case and self._case_sensitive is None
-        return Rules(shares, mode, (False, True) if inferred else (self.ignores_case,))
+        return shares
 
     def _numbers(self, name: str, mode: str) -> Sequence[int]:
         if mode != LONGEST_MATCH:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import lines as fields
-from .content_signals import ContentSignals
-from .lines import DISALLOW, Line
+from .content_signals import ContentSignals, parse_signal
+from .lines import ALLOW, DISALLOW, Line
 from .pace import NO_PACE, Pace
 from .patterns import MAX_PLAIN_WORK, IndexedPath, PatternIndex, Pieces, specificity
 from .reader import Group
@@ -82,6 +82,37 @@ class Share(NamedTuple):
     pace: Sequence[Line]
 
 
+def estimate_weight(shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> int:
+    """About the bytes that the Rules would keep. The factors are fitted to measurements."""
+    groups = [group for share in shares for group in share.groups]
+    access = [line for group in groups for line in group.access]
+    others = [line for group in groups for line in group.others]
+    has_allow = any(line[1] == ALLOW for line in access)
+    orders = 2 if mode == CAUTIOUS or (mode == FIRST_MATCH and has_allow) else 1
+    marks = [line[2] for line in others if line[1] in fields.MARK_FIELDS]
+    signals = [line[2] for line in others if line[1] in fields.SIGNAL_FIELDS]
+    paths = [path for path, answers, _ in map(parse_signal, signals) for _ in set(answers)]
+    return (
+        _index_weight([line[2] for line in access], orders, cases)
+        + _index_weight(marks + paths, 1, cases)
+        + sum(170 + len(value) for value in signals)
+        + 500 * len(groups) * len(cases)
+        + 12_000 * any(line[1] == fields.REQUEST_RATE and " " in line[2] for line in others)
+        + 3000 * any(line[1] == fields.VISIT_TIME for line in others)
+        + 300
+    )
+
+
+def _index_weight(values: list[str], orders: int, cases: tuple[bool, ...]) -> int:
+    text = "".join(values)
+    strings = 55 * len(values) + len(text)
+    index = 45 * len(values) + 100 * text.count("*")
+    escapes = 8 * (len(text) - len(text.encode("ascii", "ignore")))
+    if respelt := min(sum(map(text.count, "*$% ")) + escapes, len(values)):  # each is kept twice
+        index += (strings + escapes) * respelt // len(values)
+    return strings + orders * (len(cases) * index + any(cases) * strings)
+
+
 class Rules:
     """What a robots.txt says to one robot. Get it from :meth:`RobotsTxt.for_agent`.
 
@@ -99,10 +130,13 @@ class Rules:
         "_signals",
         "group",
         "pace",
+        "weight",
     )
 
     def __init__(self, shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> None:
         self.group = shares[0].name if shares else None
+        self.weight = 0
+        """Its estimated bytes, once they have been asked for."""
         self._borrowed: tuple[tuple[range, str], ...] = ()
         self._chains: tuple[_Chain, ...] = ()
         self._longest: tuple[_Chain, ...] | None = None if mode == FIRST_MATCH else ()
