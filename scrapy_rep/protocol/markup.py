@@ -2,6 +2,7 @@
 
 import html
 import re
+from itertools import islice
 
 from .lines import Diagnostics, tokenize
 
@@ -35,6 +36,7 @@ _TAGGED_RULE = re.compile(
 )
 _COMMENT = re.compile(r"\n#.*")
 _UNKNOWN_FIELD = re.compile(r"[\w-]+:\s*\S*")
+_LINES_TO_TELL = 5000  # an article shows its prose long before, and each line costs time
 _QUOTATION = re.compile(r"<(?:pre|code)\b[^<>]*>\s*(?:#|user-agent)", re.I)
 
 
@@ -55,7 +57,7 @@ def unwrap(text: str, legacy: bool = False) -> str | None:
     if not (_BLOCK_TAG.search(text) and _AGENT.search(text.lower())):  # as in nearly every page
         return _unwrap_page(text)
     plain = _as_shown(_UNSEEN.sub(_hide, text))
-    if not any(map(_is_prose, filter(None, plain.split("\n")))):
+    if not any(map(_is_prose, islice(filter(None, plain.split("\n")), _LINES_TO_TELL))):
         return plain
     if _BLOCK_TAG.match(text.lstrip()) and _QUOTATION.search(text):
         text = "<html>" + text  # part of a page is a page too
