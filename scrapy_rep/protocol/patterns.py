@@ -12,6 +12,7 @@ Pieces = tuple[str, ...]
 """A pattern's text between its wildcards. The first piece must start the path."""
 
 _ABOVE_ALL = "\x80"  # spelt text is ASCII
+_NO_TEXT = "\0"
 
 MAX_PLAIN_WORK = 2_000_000
 """A path's length times the characters of the wildcard patterns, up to which each pattern may
@@ -50,6 +51,17 @@ def pieces_of(value: str, ignore_case: bool = False) -> Pieces:
     if "**" in value:
         pieces[1:] = filter(None, pieces[1:])
     return tuple(map(fold_case, pieces) if ignore_case else pieces)
+
+
+def matches_all(value: str) -> bool:
+    return value.strip("*$") in ("", "/") and pieces_of(value) in (("",), ("/",), ("", "/"))
+
+
+def bare_path(value: str) -> str:
+    """A path that a pattern matches, with text that no pattern holds wherever it is free."""
+    path = _NO_TEXT.join(pieces_of(value))
+    path = path if path.startswith("/") else "/" + path
+    return path if path.endswith(END) else path + _NO_TEXT + END
 
 
 def specificity(value: str) -> int:

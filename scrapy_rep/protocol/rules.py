@@ -9,7 +9,15 @@ from . import lines as fields
 from .content_signals import ContentSignals, parse_signal
 from .lines import ALLOW, DISALLOW, Line
 from .pace import NO_PACE, Pace
-from .patterns import MAX_PLAIN_WORK, IndexedPath, PatternIndex, Pieces, specificity
+from .patterns import (
+    MAX_PLAIN_WORK,
+    IndexedPath,
+    PatternIndex,
+    Pieces,
+    bare_path,
+    matches_all,
+    specificity,
+)
 from .reader import Group
 from .text import printable
 from .urls import ROBOTS_PATH, match_path
@@ -18,6 +26,9 @@ FIRST_MATCH = "first-match"
 LONGEST_MATCH = "longest-match"
 CAUTIOUS = "cautious"
 MODES = (FIRST_MATCH, LONGEST_MATCH, CAUTIOUS)
+
+_MAX_PROOF_WORK = 5000
+"""About how many bans are proved void with a path. Any more are taken to be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +139,7 @@ class Rules:
         "_marks",
         "_short",
         "_signals",
+        "_voided",
         "group",
         "pace",
         "weight",
@@ -238,6 +250,30 @@ class Rules:
         for chain in self._longest:
             if (line := chain.line(path)) and line[1] == DISALLOW:
                 return self.verdict(False, line)
+        return None
+
+    @property
+    def voided(self) -> tuple[Line, int] | None:
+        """In first-match, a blanket Allow, and how many bans below it only cautious enforces."""
+        if not hasattr(self, "_voided"):
+            self._voided = None if self._longest == () else self._find_voided()
+        return self._voided
+
+    def _find_voided(self) -> tuple[Line, int] | None:
+        budget = _MAX_PROOF_WORK
+        for chain in self._chains:
+            lines = iter(chain.lines() if ALLOW in chain.fields else ())
+            blanket = next((a for a in lines if a[1] == ALLOW and matches_all(a[2])), None)
+            count = 0
+            for _, field, value in lines:  # those below it
+                if field == DISALLOW and budget < 0:
+                    count += 1
+                elif field == DISALLOW:
+                    path = self.prepared(bare_path(value))
+                    budget -= 1 + 50 * len(path) // (self._short + 1) + len(self._chains) // 2
+                    count += bool(self.verdict_at(path).allowed and self.conflict_at(path))
+            if blanket and count:
+                return blanket, count
         return None
 
     def marks_at(self, path: str) -> dict[str, Line]:

@@ -147,3 +147,39 @@ def test_a_long_url_meets_many_wildcards(length):
     assert [found.explain(long + ending).line for ending in endings] == [16, 16, None, None]
     assert file.clean(f"{long}7z?s=1&t=2") == f"{long}7z?t=2"
     assert file.clean(f"{long}?s=a499z&t=2") == f"{long}?s=a499z"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "count"),
+    [
+        *(
+            (f"Allow: {blanket}; Disallow: /admin; Disallow: /*.pdf$; Disallow: *?s=", 2, 3)
+            for blanket in ("/", "/*", "*", "/**", "/*$", "*/")
+        ),
+        ("Disallow: /a; Allow: /; Disallow: /a/b; Disallow: /c; Disallow:", 3, 1),
+        ("Allow: /; Disallow: /; Disallow: /a; Allow: /a; Disallow: /b", 2, 1),
+        ("Allow: /; Disallow: /a; Disallow: /b; User-agent: *; Disallow: /a", 2, 1),
+        ("Allow: /; User-agent: *; Allow: /*; Disallow: /admin", 4, 1),
+        ("Allow: /;" + ";".join(f"Disallow: /{n}" for n in range(6000)), 2, 6000),
+    ],
+    ids=range(11),
+)
+def test_the_bans_that_a_blanket_allow_makes_void(text, line, count):
+    allow, found = rules(text).voided
+    assert (allow[:2], found) == ((line, "Allow"), count)
+    assert [rules(text, mode=mode).voided for mode in MODES[1:]] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Disallow: /a; Allow: /",
+        "Allow: /$; Disallow: /a",
+        "Allow: /a; Disallow: /a/b",
+        "Allow: /; Disallow: /",
+        "Allow: /; User-agent: *; Disallow: /a",
+        "User-agent: Other; Allow: /; Disallow: /a",
+    ],
+)
+def test_no_ban_is_void(text):
+    assert rules(text).voided is None
