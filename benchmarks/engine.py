@@ -11,7 +11,12 @@ from typing import Any
 from protego import Protego
 
 from scrapy_rep import RobotsTxt
+from scrapy_rep.policy.judgement import judge
+from scrapy_rep.policy.outcome import Answer
+from scrapy_rep.policy.settings import Policy
+from scrapy_rep.policy.snapshot import Access, Snapshot
 from scrapy_rep.protocol.lint import lint
+from scrapy_rep.protocol.rules import MODES
 
 from . import files
 
@@ -159,3 +164,39 @@ def count_disagreements(bodies: list[bytes]) -> None:
         (stricter, "first-match refuses and RFC 9309 allows"),
     ):
         print(f"{count} of {len(bodies)} sites ({count / len(bodies):.1%}) have a URL that {words}")
+
+
+def hostile() -> None:
+    """Files made to cost the most, from an IIS server, with a URL of 2,000 characters."""
+    print(f"{'':18}{'read':>8}{'index':>8}{'check':>8}{'kept':>10}{'weight':>10}{'8 agents':>10}")
+    for title, made in (("2 MiB of", files.oversize), ("At the limits", files.at_the_limits)):
+        print(title)
+        for name, body in made().items():
+            answer = Answer(files.ORIGIN + "/robots.txt", 0, 200, body, server="Microsoft-IIS/10")
+            print(f"  {name:16}{_costs(answer)}", flush=True)
+
+
+def _costs(answer: Answer) -> str:
+    """Times are the best of three, in the slowest mode."""
+
+    def check(snapshot: Snapshot, mode: str, agent: str = AGENT) -> None:
+        judge(snapshot, Policy(mode=mode), files.LONG_URL, agent, 0)
+
+    read = min(_seconds(partial(Snapshot.of, answer)) for _ in range(3))
+    if (refused := Snapshot.of(answer)).access is not Access.RULES:
+        return f"{read * 1000:5.0f} ms  {refused.story}"
+    first = later = 0.0
+    for mode in MODES:
+        rounds = [partial(check, Snapshot.of(answer), mode) for _ in range(3)]
+        first = max(first, min(map(_seconds, rounds)))
+        later = max(later, min(map(_seconds, rounds)))
+    tracemalloc.start()
+    snapshot, sizes = Snapshot.of(answer), []
+    for agents in ([AGENT], [f"b{n}" for n in range(8)]):
+        for agent in agents:
+            check(snapshot, "cautious", agent)
+        gc.collect()
+        sizes += [tracemalloc.get_traced_memory()[0], snapshot.weight]
+    tracemalloc.stop()
+    times = "".join(f"{seconds * 1000:5.0f} ms" for seconds in (read, first, later))
+    return times + "".join(f"{size / 1e6:7.1f} MB" for size in sizes[:3])

@@ -5,6 +5,8 @@ import re
 import tarfile
 from pathlib import Path
 
+from scrapy_rep.protocol import limits
+
 ORIGIN = "https://www.example.com"
 
 _WORDS = re.findall(
@@ -69,3 +71,71 @@ def urls(body: bytes, count: int, rng: random.Random) -> list[str]:
                 path += rng.choice(["?page=2", "?id=17&sort=new", "?q=caf%C3%A9+bar", "?to=%2Fa"])
         made.append(ORIGIN + path)
     return made
+
+
+def _lines(form: str, count: int = 1 << 20, top: str = "User-agent: *\n") -> bytes:
+    """*count* lines of one form, or as many as fit in 2 MiB."""
+    lines, size = [top.encode()], len(top.encode())
+    for number in range(count):
+        line = form.format(n=number, a="a" * (number % 150)).encode() + b"\n"
+        if (size := size + len(line)) > 2 << 20:
+            break
+        lines.append(line)
+    return b"".join(lines)
+
+
+# Letter case, a query and a parameter to remove each double the work of a check.
+LONG_URL = f"{ORIGIN}/?s=1&" + ("a" * 999 + "/".join(f"{n:x}" for n in range(900)))[:1969] + "Z"
+_TOP = "User-agent: *\nClean-param: s\n"
+_LAST = b"Allow: /\n"
+
+
+def oversize() -> dict[str, bytes]:
+    """2 MiB of each kind of line that costs a reader more than its size."""
+    forms = {
+        "one-rule groups": "User-agent:*\nAllow:/q{n:x}",
+        "groups by name": "User-agent:b{n:x}\nDisallow:/",
+        "Clean-param": "Clean-param: s /*a{n:x}",
+        "*%2F rules": "Disallow:/*%2F{n:x}",
+        "short rules": "Allow:/{n:x}",
+        "marks": "Noindex:/*{n:x}",
+        "signals": "Content-Signal:/{n:x} search=no",
+        "sitemaps": "Sitemap:{n:x}",
+        "pace lines": "Request-rate:1/{n} 0000-2359",
+        "escapes": "Disallow:/{n:x}" + "Éa" * 50,
+        "lists of names": "User-agent:" + ",".join(f"a{{n}}.{n}" for n in range(500)),
+        "bad lines": "\x1b",
+        "paragraphs": "<p>Allow:/{n:x}",
+        "blank lines": "",
+    }
+    return {name: _lines(form) for name, form in forms.items()}
+
+
+def at_the_limits() -> dict[str, bytes]:
+    """The most of each kind that a crawl still reads."""
+    lines, groups = limits.MAX_LINES.most - 30, limits.MAX_GROUPS.most - 20
+    special, wild = limits.MAX_SPECIAL_LINES.most - 20, limits.MAX_WILDCARDS_A_URL.most - 20
+    other = limits.MAX_OTHER_TEXT.most - 500
+    top = "".join(f"User-agent: b{n}\n" for n in range(8)) + _TOP
+    made = {
+        "plain rules": _lines("Disallow:/Q{n:x}$", lines, top),
+        "groups": _lines("User-agent:*\nAllow:/*a{n:x}q\nAllow:/", groups, _TOP),
+        "*%2F rules": _lines("Disallow:/*%2F{n:x}q", wild // 2, top),
+        "slow searches": _lines("Disallow:/*{a}b{n:x}a", wild, top),
+        "near misses": _lines("Disallow:/" + "*a" * 49 + "*q{n:x}", wild // 50, top),
+        "wildcard rules": _lines("Disallow:/Q{n:x}/*ÉaÉaÉ", special, top),
+        "Clean-param": _lines("Clean-param:s /*%2F{n:x}?", wild // 2, top),
+        "signals": _lines("Content-Usage:*{n:x}q search=n,train-ai=n,ai-input=n", wild, top),
+        "pace lines": _lines("Request-rate:1/{n} 0000-2359", other // 28, top),
+        "sitemaps": _lines("Sitemap:{n:x}", limits.MAX_SITEMAPS.most),
+        "lists of names": _lines("User-agent:" + "{n:x}.a,{n:x}.b," * 9 + "*", other // 120),
+        "bad lines": _lines("\x1b", lines),
+        "paragraphs": _lines("<p>Disallow:/Q{n:x}", lines, "<p>User-agent: *\n"),
+    }
+    made["all at once"] = (
+        _lines("User-agent:*\nAllow:/*a{n:x}q", groups, "\ufeff\ufeff" + _TOP)
+        + _lines("Disallow:/*%2F{n:x}q", (wild - groups) // 2, top)
+        + _lines("Disallow:/Q{n:x}/*ÉaÉ", special - wild, "")
+        + _lines("Disallow:/Q{n:x}$", lines - 2 * groups - special, "")
+    )
+    return {name: body + _LAST for name, body in made.items()}
