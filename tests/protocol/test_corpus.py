@@ -1,11 +1,17 @@
 """Real files: every one parses, lint's proofs hold, and each difference from Protego is known."""
 
+import os
 import re
+import tarfile
 from collections import Counter
+from pathlib import Path
 
+import pytest
 from protego import Protego
 
 from scrapy_rep import RobotsTxt
+from scrapy_rep.policy.outcome import Answer
+from scrapy_rep.policy.snapshot import Access, Snapshot
 from scrapy_rep.protocol.lint import lint
 from scrapy_rep.protocol.text import decode
 
@@ -13,6 +19,22 @@ from ..crawling import ROOT
 
 ORIGIN = "https://example.com"
 RULE = re.compile(r"(?im)^\W*(?:dis)?allow\W*?:[ \t]*([^\s#][^\n#]*)")
+
+
+FOLDER = Path(os.environ.get("CORPUS", ROOT.parent / "shared" / "corpus"))
+
+
+@pytest.fixture(
+    scope="module",
+    params=sorted(FOLDER.glob("*.tar.xz")) or [None],
+    ids=lambda path: path and path.name,
+)
+def corpus(request):
+    """One archive of real files, by name. A site can be in several. They are not in the project."""
+    if not request.param:
+        pytest.skip("no corpus: set CORPUS to a folder with a .tar.xz of real robots.txt files")
+    with tarfile.open(request.param) as archive:
+        return {file.name: archive.extractfile(file).read() for file in archive if file.isfile()}
 
 
 def urls_from_rules(text):
@@ -75,3 +97,8 @@ def test_every_proof_from_lint_holds(corpus):
                 assert first.allowed != longest.allowed, (name, finding)
                 assert (longest.line, first.line) == (finding.line, finding.other_line)
     assert proofs
+
+
+def test_no_real_file_is_over_a_limit(corpus):
+    snapshots = {name: Snapshot.of(Answer(ORIGIN, 0, 200, body)) for name, body in corpus.items()}
+    assert [name for name, found in snapshots.items() if found.access is not Access.RULES] == []
