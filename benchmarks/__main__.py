@@ -26,7 +26,7 @@ def main() -> None:
     )
     parts = {
         "engine": lambda: engine.compare(bodies),
-        "modes": lambda: engine.count_disagreements(bodies),
+        "modes": lambda: engine.count_disagreements(args.folder or DEFAULT_FOLDER),
         "pacing": pacing.mixed_crawl,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,

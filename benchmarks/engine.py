@@ -5,6 +5,7 @@ import random
 import tracemalloc
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -16,7 +17,8 @@ from scrapy_rep.policy.outcome import Answer
 from scrapy_rep.policy.settings import Policy
 from scrapy_rep.policy.snapshot import Access, Snapshot
 from scrapy_rep.protocol.lint import lint
-from scrapy_rep.protocol.rules import MODES
+from scrapy_rep.protocol.patterns import bare_path
+from scrapy_rep.protocol.rules import LONGEST_MATCH, MODES
 
 from . import files
 
@@ -150,20 +152,33 @@ def _scaling(peers: dict[str, Peer], rules: int, rng: random.Random) -> None:
         )
 
 
-def count_disagreements(bodies: list[bytes]) -> None:
-    """Sites where lint finds a URL on which the modes differ, for a robot with no group."""
-    looser = stricter = 0
-    for body in bodies:
-        robots = RobotsTxt.parse(body)
-        first = robots.for_agent(AGENT)
-        verdicts = {first.allowed(found.url) for found in lint(robots, AGENT) if found.url}
-        looser += True in verdicts
-        stricter += False in verdicts
-    for count, words in (
-        (looser, "first-match allows and RFC 9309 refuses"),
-        (stricter, "first-match refuses and RFC 9309 allows"),
-    ):
-        print(f"{count} of {len(bodies)} sites ({count / len(bodies):.1%}) have a URL that {words}")
+def count_disagreements(folder: Path) -> None:
+    """Sites with a URL on which the modes differ, for a robot with no group, by archive."""
+    sets = files.load_sets(folder) or {"generated files": files.generate()}
+    found = {name: [_disagreements(body) for body in bodies] for name, bodies in sets.items()}
+    if len(found) > 1:
+        found["together"] = [site for sites in found.values() for site in sites]
+    for name, sites in found.items():
+        print(f"{name}: {len(sites)} sites")
+        for words in sites[0]:
+            count = sum(site[words] for site in sites)
+            print(f"{count:6} {count / len(sites):6.1%}  have {words}")
+
+
+def _disagreements(body: bytes) -> dict[str, bool]:
+    robots = RobotsTxt.parse(body)
+    first, longest, cautious = (robots.for_agent(AGENT, mode) for mode in MODES)
+    proofs = [found.url for found in lint(robots, AGENT) if found.url]
+    # Lint gives one proof for a group that runs on, so each rule's own path is tried too.
+    groups = robots.groups(robots.names_for(AGENT)[0], LONGEST_MATCH)
+    urls = proofs + [bare_path(line[2]) for group in groups for line in group.access]
+    refused = [url for url in urls if not longest.allowed(url)]
+    return {
+        "a URL that first-match allows and RFC 9309 refuses": any(map(first.allowed, refused)),
+        "a URL that cautious allows and RFC 9309 refuses": any(map(cautious.allowed, refused)),
+        "a URL that first-match refuses and RFC 9309 allows": not all(map(first.allowed, proofs)),
+        "a blanket Allow that makes bans void": bool(first.voided),
+    }
 
 
 def hostile() -> None:

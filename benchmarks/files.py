@@ -17,16 +17,21 @@ _WORDS = re.findall(
 _RULE = re.compile(rb"(?im)^(?:dis)?allow:[ \t]*(/[!-\"$-~]*)")
 
 
-def load(folder: Path) -> list[bytes]:
-    bodies = []
+def load_sets(folder: Path) -> dict[str, list[bytes]]:
+    """The files of each archive, and the loose ones."""
+    sets: dict[str, list[bytes]] = {}
     for path in sorted(folder.rglob("*")):
         if ".tar" in path.suffixes:
             with tarfile.open(path) as archive:
                 members = (archive.extractfile(member) for member in archive)
-                bodies += [member.read() for member in members if member]
+                sets.setdefault(path.name, []).extend(member.read() for member in members if member)
         elif path.is_file() and path.suffix != ".md":
-            bodies.append(path.read_bytes())
-    return bodies
+            sets.setdefault("loose files", []).append(path.read_bytes())
+    return sets
+
+
+def load(folder: Path) -> list[bytes]:
+    return [body for bodies in load_sets(folder).values() for body in bodies]
 
 
 def _path(rng: random.Random, depth: int) -> str:
