@@ -28,7 +28,7 @@ _OTHER_TAG = re.compile(
 _UNSEEN = re.compile(
     r"<!--.*?(?:(-->)|\Z)|<((?:no)?script|style|title)\b.*?(?:(</\2>)|\Z)", re.I | re.S
 )
-_AGENT = re.compile(r"gent(?:</\w+>|&nbsp;|\s){0,9}:")
+_TOKEN = re.compile(rf"{_UNSEEN.pattern}|<[^<>]*>|&nbsp;|(?P<text>[^<\s][^<\n]*)", re.I | re.S)
 # In plain text only a tag at the edge of a rule is markup. "/<br>" and "/*<br>" are patterns.
 _FIELD = r"(?:user-agent|(?:dis)?allow)[ \t]*:"
 _TAGGED_RULE = re.compile(
@@ -47,19 +47,21 @@ def unwrap(text: str, legacy: bool = False) -> str | None:
     """
     if "<" not in text:
         return text
-    if legacy:
+    if legacy or not _BLOCK_TAG.search(text):
         return _unwrap_page(text)
     if not text.lstrip().startswith("<"):
         # A comment may quote markup, unless the file has no other kind of line end.
         rules = _COMMENT.sub("", "\n" + text) if "\n" in text.strip() else text
         plain = _as_shown(text) if _TAGGED_RULE.search(rules) else text
         return text if _is_prose(plain.lstrip().partition("\n")[0]) else plain
-    if not (_BLOCK_TAG.search(text) and _AGENT.search(text.lower())):  # as in nearly every page
-        return _unwrap_page(text)
-    plain = _as_shown(_UNSEEN.sub(_hide, text))
-    if not any(map(_is_prose, islice(filter(None, plain.split("\n")), _LINES_TO_TELL))):
-        return plain
-    if _BLOCK_TAG.match(text.lstrip()) and _QUOTATION.search(text):
+    # Nearly every page gives itself away with its first words, and may be megabytes long.
+    tokens = _TOKEN.finditer(text, max(text.find("<body"), 0))
+    opening = next((token["text"] for token in tokens if token["text"]), "")
+    if opening and not _is_prose(_as_shown(opening)):
+        plain = _as_shown(_UNSEEN.sub(_hide, text))
+        if not any(map(_is_prose, islice(filter(None, plain.split("\n")), _LINES_TO_TELL))):
+            return plain
+    elif _BLOCK_TAG.match(text.lstrip()) and _QUOTATION.search(text):
         text = "<html>" + text  # part of a page is a page too
     inner = _unwrap_page(text)
     return _as_shown(inner) if inner and inner != text and _TAGGED_RULE.search(inner) else inner

@@ -189,6 +189,7 @@ def test_an_article_that_quotes_rules_has_none(page, article):
     [
         f"<br />\n<b>Warning</b>: no database in <b>index.php</b><br />\n{CLEAN}",
         "<pre>" + CLEAN.replace("Allow", "Disallow: /z<script>\nAllow"),
+        f"<div><pre>\n{CLEAN}a stray note\n</pre></div>",
         f"{CLEAN}<div>Served in 3 ms</div>",
         f"{CLEAN}Disallow: /*<br>\nDisallow: /<p>\n",
         each_line("<p>{}</p>") + "<p>Unknown-field: 1</p>",
