@@ -4,9 +4,21 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import broad, crawls, engine, files, pacing
+from . import backoff, broad, crawls, engine, files, pacing
 
-PARTS = ("engine", "modes", "pacing", "queue", "cpu", "cache", "waiting", "broad", "simulated")
+PARTS = (
+    "engine",
+    "modes",
+    "hostile",
+    "pacing",
+    "queue",
+    "cpu",
+    "cache",
+    "waiting",
+    "broad",
+    "simulated",
+    "backoff",
+)
 DEFAULT_FOLDER = Path(__file__).parent.parent.parent / "shared" / "corpus"
 
 
@@ -27,6 +39,8 @@ def main() -> None:
     parts = {
         "engine": lambda: engine.compare(bodies),
         "modes": lambda: engine.count_disagreements(args.folder or DEFAULT_FOLDER),
+        "hostile": engine.hostile,
+        "backoff": backoff.compare,
         "pacing": pacing.mixed_crawl,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,

@@ -14,9 +14,14 @@ from multiprocessing.connection import Connection
 from time import monotonic
 from typing import Any
 
+from simulation.limits import Limited
+from simulation.world import Page
+
 from .files import generate
 
 FREE = "127.0.0.1"
+REFUSED = "refused"
+"""Stands for the site in the visits that a limit turned away."""
 SLOW = [f"127.0.0.{number}" for number in range(2, 22)]
 
 _RULES = max(generate(20), key=lambda body: min(len(body), 1500))  # about the corpus's mean
@@ -30,8 +35,8 @@ Visits = dict[str, list[float]]
 
 
 class _Http(asyncio.Protocol):
-    def __init__(self, visits: Visits, latency: float) -> None:
-        self._visits, self._latency, self._buffer = visits, latency, b""
+    def __init__(self, visits: Visits, latency: float, limit: Limited | None) -> None:
+        self._visits, self._latency, self._limit, self._buffer = visits, latency, limit, b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
@@ -40,22 +45,27 @@ class _Http(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         *requests, self._buffer = (self._buffer + data).split(b"\r\n\r\n")
         for request in requests:
+            status = 200
             body, named = _PAGE, _NAMED(request)
             host, delay = (named[1].decode(), named[2]) if named else (self._host, b"1")
             if request.startswith(b"GET /robots.txt"):
                 body = _RULES if host == FREE else b"User-agent: *\nCrawl-delay: %s\n" % delay
             else:
+                if self._limit and not self._limit.allows(
+                    Page(self._limit), monotonic(), self._latency
+                ):
+                    host, status = REFUSED, self._limit.status
                 self._visits.setdefault(host, []).append(monotonic())
-            head = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
-            reply = head % len(body) + body
+            head = b"HTTP/1.1 %d -\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
+            reply = head % (status, len(body)) + body
             asyncio.get_running_loop().call_later(self._latency, self._transport.write, reply)
 
 
-async def _serve(pipe: Connection, latency: float) -> None:
+async def _serve(pipe: Connection, latency: float, limit: Limited | None) -> None:
     loop, port = asyncio.get_running_loop(), 0
     visits: Visits = {}
     for host in (FREE, *SLOW):
-        server = await loop.create_server(lambda: _Http(visits, latency), host, port)
+        server = await loop.create_server(lambda: _Http(visits, latency, limit), host, port)
         port = server.sockets[0].getsockname()[1]
     pipe.send(port)
     await loop.run_in_executor(None, pipe.recv)
@@ -92,10 +102,10 @@ def _apart(main: Callable[..., Coroutine[Any, Any, None]], *args: object) -> Ite
 
 
 @contextmanager
-def serving(latency: float = 0) -> Iterator[tuple[int, Visits]]:
+def serving(latency: float = 0, limit: Limited | None = None) -> Iterator[tuple[int, Visits]]:
     """Yield the port, and a dict that holds each site's page visits once the block ends."""
     visits: Visits = {}
-    with _apart(_serve, latency) as pipe:
+    with _apart(_serve, latency, limit) as pipe:
         yield pipe.recv(), visits
         pipe.send("stop")
         visits.update(pipe.recv())

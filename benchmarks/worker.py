@@ -86,6 +86,13 @@ class Broad(Bench):
         self.result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+class Listed(Bench):
+    name = "listed"
+
+    def parse(self, response: Response) -> None:
+        pass
+
+
 class Beside(Pages):
     """Starts on the free site once *hosts* others are waiting out a long delay."""
 
@@ -170,7 +177,7 @@ if __name__ == "__main__":
     name, settings, arguments = json.loads(sys.argv[1])
     quiet = {"LOG_LEVEL": "ERROR", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
     process = AsyncCrawlerProcess({**quiet, "HTTPPROXY_ENABLED": False, **settings})
-    spiders = {spider.name: spider for spider in (Pages, Broad, Beside, Origins, Queue)}
+    spiders = {spider.name: spider for spider in (Pages, Listed, Broad, Beside, Origins, Queue)}
     process.crawl(spiders[name], **arguments)
     process.start()
     print(json.dumps(Bench.result))

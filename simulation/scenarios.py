@@ -47,6 +47,7 @@ def anything(seed: int) -> World:
     world = World(seed, servers, rng.choice([0.0005, 0.005, 0.05]) if count > 1 else 0.0)
     if count > 1 and rng.random() < 0.3:
         world.store_outage = (start := rng.uniform(0, 40)), start + rng.uniform(1, 20)
+    world.backs_off = rng.random() < 0.5
     options = rng.choice([2, 16, 200]), rng.choice([1, 3, 10_000]), rng.random() < 0.8
     workers = [Worker(world, *options) for _ in range(count)]
 
@@ -83,3 +84,15 @@ def broad(hosts: int, pages: int = 3, delay: float = 2.0, cache_size: int = 10_0
     world = World(0, servers)
     requests = [Page(server) for _ in range(pages) for server in servers]
     return crawl(world, Worker(world, cache_size=cache_size), requests)
+
+
+def pushed_back(
+    seed: int, server: Server, pages: list[Page], workers: int = 1, concurrency: int = 8
+) -> World:
+    world = World(seed, [server], 0.002 * (workers > 1))
+    world.backs_off, world.pages = True, len(pages)
+    for number in range(workers):
+        worker = Worker(world, concurrency)
+        for page in pages[number::workers]:
+            worker.add(page)
+    return finish(world)

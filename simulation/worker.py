@@ -5,12 +5,13 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from scrapy_rep.politeness.backoff import doubled
+from scrapy_rep.politeness.backoff import PushBack, doubled
 from scrapy_rep.politeness.frontier import Frontier
+from scrapy_rep.politeness.lines import Wait
 from scrapy_rep.politeness.origins import Origin
 from scrapy_rep.politeness.queues import HostQueue, ReadyQueues
 from scrapy_rep.politeness.ticket import ADMITTED, FINISHED, HELD, PARKED, REQUEUED, SENT, Ticket
-from scrapy_rep.store.interface import BEAT, Operation, Snoozes, Take
+from scrapy_rep.store.interface import BEAT, Operation, Snoozes
 
 from .clock import Process, Resume
 from .world import Page, Server, Visit, World
@@ -85,10 +86,10 @@ class Worker:
             self._store_is_up = is_up
             self.tell(turns.store_changed, is_up)
         for operation, reply in zip(operations, replies, strict=False):
-            if isinstance(operation, Take):
-                self.tell(turns.lease_answered, operation.host, reply)
-            elif isinstance(operation, Snoozes):
+            if isinstance(operation, Snoozes):
                 self.tell(turns.snoozes_read, reply)
+            else:
+                self.tell(turns.store_replied, operation, reply)
 
     def _beat(self) -> Process:
         while True:
@@ -158,6 +159,7 @@ class Worker:
         if not ticket:
             ticket = Ticket(page.server.name)
             self.frontier.arrived(ticket, page.origin)
+        ticket.retries, ticket.is_scheduled = page.retries, not page.is_media
         self.active[page] = None
         self._spawn(self._way(page, ticket))
 
@@ -193,13 +195,15 @@ class Worker:
                 self.tell(frontier.loading, origin)
                 self._spawn(self._load(origin, Page(server, page.port)))
             return (yield from self._ask(ticket, frontier.await_rules))
-        if page.is_banned:
+        if page.is_banned or self.tell(frontier.gives_up, ticket):
             self.tell(frontier.finished, ticket)
             return False
         self.tell(frontier.delay_known, origin, "*", server.delays[page.port], None)
         if server.opens_at > self.clock.now:
             return (
-                yield from self._ask(ticket, frontier.await_hours, server.opens_at - self.clock.now)
+                yield from self._ask(
+                    ticket, frontier.await_time, Wait.HOURS, server.opens_at - self.clock.now
+                )
             )
         return (yield from self._ask(ticket, frontier.ask_turn))
 
@@ -248,15 +252,22 @@ class Worker:
                 (self._was_slow.add if is_slow else self._was_slow.discard)(server)
             yield 0.4 if is_slow else rng.uniform(0.001, 0.005)
             world.arrive(server, visit)
-            status, pause = server.answer(page, self.clock.now, rng) if is_page else (200, 0.0)
-            yield rng.uniform(*server.reply_time)
+            if is_page:
+                status, seconds, pause = server.answer(page, self.clock.now, rng)
+                server.log.append((self.clock.now, status))
+                server.has_refused |= status > 400
+            else:
+                status, seconds, pause = 200, rng.uniform(*server.reply_time), 0.0
+            yield seconds
             visit.answered_at = now = self.clock.now
             server.quiet_since = max(server.quiet_since, now, now + pause - server.delay)
             if pause:
                 server.pauses[self] = inf, now + pause
             self.tell(frontier.headers, ticket, pause, is_page)
             yield rng.uniform(0, 2 if pause else _HOP)
-            self.tell(frontier.downloaded, ticket, status == 429)
+            push = PushBack(status == 429, bool(pause), 300, world.overload_wait)
+            outcome = is_page and world.backs_off and (push if status > 400 else True)
+            self.tell(frontier.downloaded, ticket, status == 429, outcome)
             if pause:
                 server.pauses[self] = self.clock.now, max(now + pause, server.pauses[self][1])
         self._downloads[server.name] -= 1

@@ -4,10 +4,17 @@ from collections import Counter
 from dataclasses import dataclass, field
 from math import inf
 from random import Random
+from typing import NamedTuple
 
 from scrapy_rep.store.memory import MemoryStore
 
 from .clock import Clock
+
+
+class Answer(NamedTuple):
+    status: int
+    seconds: float
+    retry_after: float = 0.0
 
 
 @dataclass(eq=False)
@@ -32,22 +39,25 @@ class Server:
     busy: float = 0.0
     """The share of pages that answer 429 with Retry-After."""
     redirects: float = 0.0
+    has_refused: bool = False
     last: tuple[float, Visit] | None = None
     quiet_since: float = -inf
     """The last reply, or the end of a pause less the delay."""
     pauses: dict[object, tuple[float, float]] = field(default_factory=dict)
     """When each worker last read a 429 to its end, and until when that asked for a pause."""
     gaps: list[float] = field(default_factory=list)
+    log: list[tuple[float, int]] = field(default_factory=list)
+    """When each request for a page arrived, and its status."""
 
     @property
     def delay(self) -> float:
         return max(self.delays)
 
-    def answer(self, page: "Page", now: float, rng: Random) -> tuple[int, float]:
-        """The status and the Retry-After."""
+    def answer(self, page: "Page", now: float, rng: Random) -> Answer:
+        seconds = rng.uniform(*self.reply_time)
         if rng.random() < self.busy:
-            return 429, rng.uniform(0.5, 8)
-        return 302 if rng.random() < self.redirects else 200, 0.0
+            return Answer(429, seconds, rng.uniform(0.5, 8))
+        return Answer(302 if rng.random() < self.redirects else 200, seconds)
 
 
 @dataclass(eq=False)
@@ -72,7 +82,8 @@ class World:
         self.store_outage = (inf, inf)
         self.upset_until = -inf
         """Till then a lease may be with a worker that is dead, or has no room to use it."""
-        self.checks_idling = True
+        self.backs_off = False
+        self.overload_wait = 300.0
         self.pages = 0
         self.endings: dict[Page, str] = {}
         self.counts: Counter[str] = Counter()
@@ -94,7 +105,7 @@ class World:
         for told, (told_at, until) in server.pauses.items():
             has_heard = told is worker or (now > told_at + 1 and self.store_was_up(told_at))
             assert now >= until or not has_heard, f"{server.name}: a pause was cut short"
-        if not self.checks_idling or not self.store_was_up(now - server.delay):
+        if (self.backs_off and server.has_refused) or not self.store_was_up(now - server.delay):
             return
         in_flight = server.last and server.last[1].answered_at == inf
         ready_at = max(server.quiet_since + server.delay, could_go_at, self.upset_until)

@@ -1,12 +1,9 @@
 import os
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .crawling import ROOT
 from .servers import RedisServer, Server
 
 settings.register_profile(
@@ -41,19 +38,6 @@ def store(tmp_path):
     yield server
     server.client.close()
     server.stop()
-
-
-@pytest.fixture(scope="session")
-def corpus():
-    """Real robots.txt files by name. They are not part of the project."""
-    folder = Path(os.environ.get("CORPUS", ROOT.parent / "shared" / "corpus"))
-    files = {}
-    for path in folder.glob("*.tar.xz"):
-        with tarfile.open(path) as archive:
-            files.update((m.name, archive.extractfile(m).read()) for m in archive if m.isfile())
-    if not files:
-        pytest.skip("no corpus: set CORPUS to a folder with a .tar.xz of real robots.txt files")
-    return files
 
 
 def needs(what, found, how):

@@ -235,3 +235,30 @@ class RedisServer:
 
     def ours(self, kind=""):
         return self.client.keys(f"scrapy-rep:v1:{kind}*")
+
+
+class Limited:
+    """A route that allows *rate* requests a second and *burst* at once, and notes its statuses."""
+
+    def __init__(self, rate, burst):
+        self.rate, self.burst, self.tokens, self.filled_at = rate, burst, burst, 0
+        self.statuses, self._lock = [], threading.Lock()
+
+    def __call__(self, hit):
+        with self._lock:
+            now = time.monotonic()
+            tokens = min(self.tokens + (now - self.filled_at) * self.rate, self.burst)
+            self.tokens, self.filled_at = tokens - (tokens >= 1), now
+            self.statuses.append(200 if tokens >= 1 else 429)
+            return Reply(status=self.statuses[-1])
+
+
+def down_for(seconds, trouble, after=0):
+    """A route that gives *trouble* for a time, from the request that follows *after* good ones."""
+    times = []
+
+    def answer(hit):
+        times.append(hit.time)
+        return trouble if len(times) > after and hit.time < times[after] + seconds else Reply()
+
+    return answer

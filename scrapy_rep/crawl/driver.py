@@ -13,7 +13,7 @@ from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..politeness.frontier import Frontier
 from ..politeness.ticket import LEASED, Ticket
-from ..store.interface import Snoozes, Take, Unavailable
+from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
 from .seam.engine import Engine
 from .seam.slots import Slots
@@ -25,14 +25,13 @@ _T = TypeVar("_T")
 class RequestTicket(Ticket):
     """All of a request's state, from the scheduler until it leaves the downloader."""
 
-    __slots__ = ("is_scheduled", "judged", "queue", "request", "target", "woken")
+    __slots__ = ("judged", "queue", "request", "target", "woken")
 
     def __init__(self, request: Request, target: Target) -> None:
         super().__init__(target.host)
         self.request = request
         self.target = target
-        self.is_scheduled = False
-        """It came from a scheduler, unlike a media pipeline's download."""
+        self.retries = request.meta.get("retry_times", 0)
         self.queue: object = None
         """The priority queue of ours that it came from."""
         self.judged: Judged | None = None
@@ -81,7 +80,9 @@ class Driver:
         frontier, waiters = self.frontier, self.frontier.waiters
         while frontier.outbox:
             operation = frontier.outbox.pop(0)
-            on_reply = partial(self._leased, operation.host) if type(operation) is Take else None
+            on_reply = (
+                partial(self._replied, operation) if isinstance(operation, Take | Get) else None
+            )
             self._sharing.send(operation, on_reply)
         while frontier.floors_moved:
             self.show_floor(frontier.floors_moved.pop())
@@ -94,18 +95,18 @@ class Driver:
             waiters.queues_woken = False
             self._engine.wake()
 
-    def _leased(self, host: str, wait: Any) -> None:
-        if wait is Unavailable:
+    def _replied(self, operation: Operation, reply: Any) -> None:
+        if reply is Unavailable:
             return
         if self._sharing.is_remote:
-            self.tell(self.frontier.turns.lease_answered, host, wait)
+            self.tell(self.frontier.turns.store_replied, operation, reply)
         else:  # we are inside _act, which goes on to do what follows from it
-            self.frontier.turns.lease_answered(host, wait, monotonic())
+            self.frontier.turns.store_replied(operation, reply, monotonic())
 
     def show_floor(self, name: str) -> None:
         if not self._lifetime.closing:
             host = self.frontier.turns.hosts.get(name)
-            self.slots.show_floor(name, host.floor if host else 0.0)
+            self.slots.show_floor(name, host.delay if host else 0.0)
 
     def new_ticket(self, request: Request, target: Target) -> RequestTicket:
         self.finish(request)

@@ -12,11 +12,13 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from ..policy.judgement import Judged, judge
+from ..policy.judgement import OVERLOAD, Judged, judge
 from ..policy.settings import Policies
 from ..policy.snapshot import Snapshot
+from ..politeness.lines import Wait
 from ..politeness.ticket import ADMITTED, PARKED, REQUEUED
 from ..protocol.robots import RobotsTxt
+from ..reporting.log import SiteReport
 from .addon import BUILT_IN
 from .directives import JUDGED
 from .driver import RequestTicket
@@ -111,16 +113,18 @@ class _Way:
         judged = self._judge(ticket, site, snapshot, url, robot, now)
         decision = judged.decision
         assert decision
+        if decision.reason and run.deferrals.put_off(ticket, site, judged):
+            return None
         moved = None if decision.reason else run.rewriter.rewritten(ticket, decision)
         is_enforced = not judged.policy.dry_run
         if not is_enforced or not (decision.reason or moved):
             if decision.opens_in and is_enforced:
-                self._tell(self._frontier.await_hours, ticket, decision.opens_in)
+                self._tell(self._frontier.await_time, ticket, Wait.HOURS, decision.opens_in)
             else:
                 self._tell(self._frontier.ask_turn, ticket)
             if ticket.phase is not ADMITTED:
                 return None
-        self._conclude(ticket, site, judged, url, now, moved.url if moved else None)
+        self._conclude(ticket, site.report, judged, url, now, moved.url if moved else None)
         if not is_enforced:
             run.project_robots.check(site, request)
         elif moved:
@@ -138,15 +142,22 @@ class _Way:
         if decision.opens_in and self._run.engine.is_in_http_cache(ticket.request):
             policy = replace(policy, visit_time="ignore")  # a replay is no visit
             decision = judge(rules, policy, url, robot, now)
+        if self._is_given_up(ticket) and not decision.reason:
+            decision = OVERLOAD
+        judged = Judged(policy, robot, rules, decision)
         if not decision.reason:
             site.report.paced(decision, now)
-            self._run.sites.set_floor(ticket.origin, decision)
-        return Judged(policy, robot, rules, decision)
+            self._run.sites.set_floor(ticket.origin, judged)
+        return judged
+
+    def _is_given_up(self, ticket: RequestTicket) -> bool:
+        is_known = ticket.host in self._frontier.turns.hosts
+        return is_known and self._tell(self._frontier.gives_up, ticket)
 
     def _conclude(
         self,
         ticket: RequestTicket,
-        site: Site,
+        report: SiteReport,
         judged: Judged,
         url: str,
         now: float,
@@ -154,7 +165,7 @@ class _Way:
     ) -> None:
         """Write the decision down, and end the way of a request that is refused or moved."""
         self._run.record(now, url, judged, moved_to)
-        message = site.report.decided(judged, url, moved_to)
+        message = report.decided(judged, url, moved_to)
         if (message or moved_to) and not judged.policy.dry_run:
             self._tell(self._frontier.finished, ticket)
             if message:
@@ -163,6 +174,9 @@ class _Way:
     def _bypass(self, ticket: RequestTicket) -> None:
         """robots.txt is not asked, but a delay that is known for the host still holds."""
         run, request, policy = self._run, ticket.request, ticket.target.policy
+        if ATTEMPT not in request.meta and self._is_given_up(ticket):
+            judged = Judged(policy, run.targets.robot(request, policy), None, OVERLOAD)
+            self._conclude(ticket, run.report.site(ticket.target), judged, request.url, time())
         self._tell(self._frontier.ask_turn, ticket)
         if ATTEMPT in request.meta:
             request.meta[ATTEMPT].is_safe = ticket.phase is PARKED
@@ -198,10 +212,10 @@ class _Way:
         again = self._judge(ticket, site, first.snapshot, url, robot, now)
         decision = again.decision
         assert decision
+        if (decision.opens_in or decision is OVERLOAD) and not again.policy.dry_run:
+            raise Interrupted  # it comes round with its new name, to wait in its queue
         if decision.reason:
-            self._conclude(ticket, site, again, url, now)
-        elif decision.opens_in and not again.policy.dry_run:
-            raise Interrupted  # it comes round with its new name, and waits in its queue
+            self._conclude(ticket, site.report, again, url, now)
         else:
             self._run.record(now, url, again)
             marks = tuple({*first.decision.marks, *decision.marks})
@@ -234,6 +248,9 @@ class _Way:
         ):
             run.returning = result, ticket.queue, was_requeued
         return result
+
+    def is_all_put_off(self, queued: int) -> bool:
+        return self._run.deferrals.are_all(queued)
 
     def on_closing(self) -> None:
         self._run.start_closing()

@@ -63,7 +63,7 @@ class RepPriorityQueue(QueuesByKey):
         # With the middleware switched off no request has a target, and nothing is ever snoozed.
         self._frontier = run.driver.frontier if run else Frontier(1, 1)
         self._slots = Slots(crawler)
-        self._ready = ReadyQueues(self._slots.downloads_in)
+        self._ready = ReadyQueues(self._slots.downloads_in, is_durable=bool(self.key))
         self._queues = {key: _HostQueue(self._ready, key, held) for key, held in self._resumed()}
         self._unread = list(reversed(self._queues.values()))
         self._size = sum(queue.size for queue in self._unread)
@@ -110,7 +110,7 @@ class RepPriorityQueue(QueuesByKey):
         request = ticket = None
         self._size -= 1
         try:
-            request = queue.take(unseen=bool(queue.origin and queue.origin.closed))
+            request = queue.take(unseen=bool(queue.origin and queue.origin.samples))
             if self._run and request and queue.target:
                 ticket = self._run.driver.new_ticket(request, queue.target)
                 ticket.queue = self

@@ -8,13 +8,14 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from ..policy.judgement import Judged
-from ..policy.outcome import Answer
+from ..policy.outcome import Answer, Outcome
 from ..policy.settings import Policies
 from ..politeness.lines import Wait
 from ..reporting.audit.writer import AuditTrail
 from ..reporting.log import Report
 from ..signals import request_refused
 from ..store.interface import BEAT
+from .deferrals import Deferrals
 from .driver import Driver, RequestTicket
 from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted
@@ -54,7 +55,8 @@ class Runtime:
         self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
         self._sharing = sharing = Sharing(base.redis_url, lifetime, report)
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
-        self.wire = Wire(crawler, driver, targets, report)
+        self.deferrals = Deferrals(crawler, driver, lifetime, report)
+        self.wire = Wire(crawler, driver, targets, self.deferrals, report)
         self.transfers = Transfers(crawler, engine, lifetime)
         self.fetcher = Fetcher(crawler, engine, targets, lifetime)
         source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
@@ -102,6 +104,8 @@ class Runtime:
                 self._audit.store_file(digest, answer)
             except OSError as error:
                 self._stop(error, "rep_audit_failed")
+        if site.has_good_copy and answer.outcome is not Outcome.UNAUTHORIZED:
+            self.deferrals.gave_rules(site.origin)
         site.project_parser = self.project_robots.parse(site.policy, answer)
         if ROBOTS_PARSED and not answer.error:
             parser = site.project_parser or RepRobotParser(site.robots, self._policies)
@@ -120,7 +124,7 @@ class Runtime:
 
     def refusal(self, request: Request, judged: Judged, message: str) -> ForbiddenByRobots:
         """Signal a refusal, and return the error for the errback."""
-        assert judged.decision and judged.decision.reason and judged.snapshot
+        assert judged.decision and judged.decision.reason
         reason, verdict = judged.decision.reason, judged.decision.verdict
         stats_of(self._crawler).inc_value("robotstxt/forbidden")
         self._crawler.signals.send_catch_log(
@@ -131,7 +135,7 @@ class Runtime:
             verdict=verdict,
         )
         error = ForbiddenByRobots(message, reason, verdict)
-        error.__cause__ = judged.snapshot.error
+        error.__cause__ = judged.snapshot.error if judged.snapshot else None
         return error
 
     def note_parked(self, ticket: RequestTicket) -> None:
@@ -156,6 +160,7 @@ class Runtime:
             self._waits.log("Closing with", monotonic())
             self._merges.close()
             self.lifetime.close()
+            self.deferrals.close()
             self.driver.tell(self.driver.frontier.close)
             if self._has_started:
                 self.driver.slots.flush()
@@ -165,6 +170,7 @@ class Runtime:
         self._waits.update()
         self.report.close()
         self._merges.fates.save()
+        self.deferrals.save()
         self._sharing.close()
         if self._audit:
             self._audit.close()

@@ -12,8 +12,17 @@ from ..reporting.log import Report
 from ..reporting.words import counted, duration
 
 _HOSTS_LISTED = 10
-_UNTIL = {Wait.ROOM: "not yet begun", Wait.RULES: "until robots.txt is known"}
-_WORDS = {Wait.DELAY: "delay", Wait.PAUSE: "Retry-After", Wait.HOURS: "Visit-time"}
+_UNTIL = {
+    Wait.DEFERRED: "put off",
+    Wait.ROOM: "not yet begun",
+    Wait.RULES: "until robots.txt is known",
+}
+_WORDS = {
+    Wait.BACKOFF: "back-off",
+    Wait.DELAY: "delay",
+    Wait.PAUSE: "Retry-After",
+    Wait.HOURS: "Visit-time",
+}
 
 
 class WaitLog:
@@ -24,7 +33,7 @@ class WaitLog:
 
     def update(self) -> None:
         for why, seconds in self._frontier.waiters.seconds.items():
-            if why is not Wait.ROOM:
+            if why not in (Wait.ROOM, Wait.DEFERRED):
                 self._stats.set_value(f"rep/wait_seconds/{why.value}", round(seconds, 4))
         origins = self._frontier.origins
         if origins.has_overflowed:
@@ -65,6 +74,8 @@ class WaitLog:
         if line.why in _UNTIL:
             return _UNTIL[line.why]
         host = self._frontier.turns.hosts.get(name)
-        until = line.opens_at if isinstance(line, Origin) else host.paused_until() if host else 0
-        seconds = max(until - now, 0) + count * (host.floor if host else 0)
+        until = line.opens_at if isinstance(line, Origin) else host.ready_at(0) if host else 0
+        seconds = max(until - now, 0) * (line.why is not Wait.DELAY) + count * (
+            host.delay if host else 0
+        )
         return f"{_WORDS[line.why]}, about {duration(seconds)}"

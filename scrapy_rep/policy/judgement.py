@@ -9,6 +9,7 @@ from ..protocol.lines import NOINDEX, Line
 from ..protocol.pace import Delay
 from ..protocol.rules import Rules, Verdict, cite
 from ..protocol.urls import ROBOTS_PATH, match_path
+from .outcome import Outcome, outcome
 from .settings import Policy
 from .snapshot import Access, Snapshot
 
@@ -19,6 +20,7 @@ EXCESS_DELAY = "excess_delay"
 VISIT_TIME = "visit_time"
 UNAUTHORIZED = "unauthorized"
 UNREACHABLE = "unreachable"
+OVERLOADED = "overloaded"
 
 _NOTHING: Mapping[str, bool] = MappingProxyType({})
 
@@ -44,6 +46,10 @@ class Decision(NamedTuple):
     """The longest match's refusal of a URL that the first match allows."""
 
 
+OVERLOAD = Decision(Verdict(False), OVERLOADED)
+"""The one refusal that rests on how the server answers, and on no file."""
+
+
 class Judged(NamedTuple):
     """A decision with all that it was made from. A bypass has no snapshot and no decision."""
 
@@ -59,7 +65,10 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     if path != ROBOTS_PATH:
         if snapshot.access is Access.UNAUTHORIZED and policy.on_unauthorized == "refuse":
             return Decision(Verdict(False), UNAUTHORIZED)
-        if snapshot.access is Access.UNREACHABLE and policy.on_unreachable == "refuse":
+        if snapshot.access is Access.UNREACHABLE and (
+            # A file that came, but was too much to read, is never taken to allow all.
+            policy.on_unreachable == "refuse" or outcome(snapshot.status) is Outcome.RULES
+        ):
             return Decision(Verdict(False), UNREACHABLE)
 
     robots = snapshot.robots
@@ -127,4 +136,6 @@ def _judge_path(
 
 def grounds(decision: Decision, snapshot: Snapshot) -> str:
     """What a refusal rests on: a line, or what happened to the file."""
+    if decision.reason == OVERLOADED:
+        return "the server has answered with nothing but push-back for REP_OVERLOAD_WAIT"
     return cite(decision.verdict) if decision.verdict.line else snapshot.story

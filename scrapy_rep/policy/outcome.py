@@ -108,6 +108,16 @@ def _outcome_of_error(error: BaseException) -> Outcome:
     return next((found for row, found in _ERRORS if names & set(row.split())), Outcome.FAILED)
 
 
+def is_push_back(status: int | None, error: BaseException | None, via_proxy: bool) -> bool:
+    """Whether the end of a request for a page says that its server has too much to do."""
+    if not error:
+        return status in (429, 502, 503, 504)
+    # A failure through a proxy may be the proxy's, and a download is cancelled for its size.
+    if via_proxy or has_no_address(error) or type(error).__name__ == "DownloadCancelledError":
+        return False
+    return _outcome_of_error(error) is not Outcome.FAILED
+
+
 def has_no_address(error: BaseException) -> bool:
     return bool(_class_names(_causes(error)) & set(_NO_ADDRESS.split()))
 

@@ -145,6 +145,9 @@ class Policy:
     infer_case: bool = _setting("REP_INFER_CASE", True, _boolean)
     prefer_host: bool = _setting("REP_PREFER_HOST", False, _boolean)
     purpose: str | None = _setting("REP_PURPOSE", None, _optional(_one_of(*PURPOSES)))
+    backoff: bool = _setting("REP_BACKOFF", True, _boolean)
+    overload_wait: float = _setting("REP_OVERLOAD_WAIT", 300.0, _SECONDS)
+    max_deferrals: int = _setting("REP_MAX_DEFERRALS", 3, _number(int, "runs", zero=True))
     dry_run: bool = _setting("REP_DRY_RUN", False, _boolean)
     cache_size: int = _setting(
         "REP_CACHE_SIZE", 10000, _number(int, "origins", zero=False), per_site=False

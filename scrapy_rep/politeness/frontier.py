@@ -3,7 +3,7 @@
 Each public method is an event, and takes the time. After any of them the caller wakes the tickets
 in ``waiters.resumed``, sends ``outbox`` to the store, and calls :meth:`Frontier.tick` at
 ``wake_at``. A request's own events, in order, are ``enqueued``, ``next_queue`` and ``leased`` (or
-only ``arrived``), ``await_rules``, ``await_hours``, ``ask_turn``, ``at_wire``, ``headers``,
+only ``arrived``), ``await_rules``, ``await_time``, ``ask_turn``, ``at_wire``, ``headers``,
 ``downloaded`` and ``finished``.
 """
 
@@ -11,11 +11,12 @@ from collections import OrderedDict
 from math import inf
 
 from ..store.interface import Operation
+from .backoff import PushBack
 from .host import Host
 from .lines import Line, Wait
 from .origins import Origin, Origins
 from .queues import HostQueue, ReadyQueues
-from .ticket import ADMITTED, ANSWERED, FINISHED, LEASED, PARKED, SENT, Ticket
+from .ticket import ADMITTED, ANSWERED, FINISHED, LEASED, PARKED, REQUEUED, SENT, Ticket
 from .turns import Turns
 from .waiters import Waiters
 
@@ -23,6 +24,7 @@ STARTING = 1.0
 """Seconds for which a load of robots.txt keeps another origin from starting. It may hang."""
 
 _SAMPLES = 16
+_TIMED = (Wait.HOURS, Wait.DEFERRED)
 
 
 class Frontier:
@@ -74,6 +76,8 @@ class Frontier:
 
     def _blocker(self, queue: HostQueue, now: float, may_start: bool) -> Line | None:
         origin = queue.origin
+        if origin and origin.closed is Wait.DEFERRED and not queue.ready.is_durable:
+            return None
         if origin and origin.closed:
             return None if origin.samples and queue.size > queue.seen else origin
         if origin and not origin.weight:
@@ -82,7 +86,7 @@ class Frontier:
             origin.closed, self._backlog[origin] = Wait.ROOM, None
             return origin
         host = self.turns.find(queue.host, now)
-        if not host or (origin and not origin.is_paced):
+        if not host or (origin and not origin.is_paced) or host.is_given_up(now):
             return None
         return host if host.turn or host.tickets or not self.turns.is_open(host, now) else None
 
@@ -116,7 +120,7 @@ class Frontier:
             ticket.requeues = True
             self.arrived(ticket, origin.name if origin else None)
             if origin and origin.closed:
-                origin.samples -= 1
+                origin.samples = max(origin.samples - 1, 0)
             elif origin and (not origin.weight or (host and not origin.is_paced)):
                 origin.closed, origin.opener = Wait.RULES, ticket
             elif host:
@@ -181,13 +185,20 @@ class Frontier:
         self._backlog.pop(ticket.origin, None)
         self._wait_at(ticket.origin, Wait.RULES, ticket, now)
 
-    def await_hours(self, ticket: Ticket, seconds: float, now: float) -> None:
+    def await_time(self, ticket: Ticket, why: Wait, seconds: float, now: float) -> None:
         origin = ticket.origin
         assert origin
         origin.opens_at = min(origin.opens_at, now + seconds)
+        origin.is_used = origin.is_used or why is Wait.DEFERRED
         self.waiters.timers.set(origin, origin.opens_at)
         is_loading = origin.closed is Wait.RULES and not origin.opener
-        self._wait_at(origin, Wait.RULES if is_loading else Wait.HOURS, ticket, now)
+        self._wait_at(origin, Wait.RULES if is_loading else why, ticket, now)
+
+    def set_aside(self, ticket: Ticket, now: float) -> None:
+        """It is put off, and has no host queue to wait in."""
+        assert ticket.origin
+        ticket.move(REQUEUED)
+        ticket.origin.is_used = True
 
     def _wait_at(self, origin: Origin, why: Wait, ticket: Ticket, now: float) -> None:
         origin.closed, origin.opener = why, None
@@ -215,14 +226,25 @@ class Frontier:
     def at_wire(self, ticket: Ticket, now: float) -> None:
         """The guarantee: neither a slot, a retry nor another middleware gets round the wire."""
         host = self.turns.find(ticket.host, now)
+        if host and ticket.origin and host.is_given_up(now):
+            ticket.move(REQUEUED)  # to be refused as it comes round
+            return
         if host and not self._may_pass(host, ticket, False, now):
             return
         ticket.move(SENT)
-        if host:
-            ticket.sent_at = now
-            self.turns.send(host, ticket, now)
+        self.turns.send(host, ticket, now)
+
+    def gives_up(self, ticket: Ticket, now: float) -> bool:
+        """Whether the host has pushed back for so long that this ticket is to be refused."""
+        host = self.turns.hosts.get(ticket.host)
+        if not host or not host.is_given_up(now):
+            return False
+        host.refusals, host.refused_at = host.refusals - 1, now
+        return True
 
     def _may_pass(self, host: Host, ticket: Ticket, others_first: bool, now: float) -> bool:
+        if ticket.retries and host.backoff:
+            host.backoff.hold_retry(ticket.retries)
         has_turn = host.turn is ticket
         if (has_turn or not others_first) and self.turns.is_open(host, now):
             return True
@@ -240,19 +262,20 @@ class Frontier:
             self._unpaced_at = now
         if not host:
             return
-        if ticket.sent_at > -inf:
-            host.gaps.answer(ticket.sent_at, now, is_sample=is_sample)
-        else:  # it left before the host was known to be paced
+        assert ticket.sent
+        host.gaps.answer(ticket.sent.at, now, is_sample=is_sample)
+        if ticket.sent.at < host.known_at:  # it left before the host was known to be paced
             host.gaps.visit(now)
         if retry_after:
             ticket.pause_until = now + retry_after
             host.doubts += (ticket,)
         self.turns.advance(host, now)
 
-    def downloaded(self, ticket: Ticket, is_busy: bool, now: float) -> None:
+    def downloaded(
+        self, ticket: Ticket, is_busy: bool, outcome: PushBack | bool, now: float
+    ) -> None:
         """The reply has ended. *is_busy* confirms its Retry-After."""
-        if ticket.pause_until > -inf:
-            host = self.turns.hosts[ticket.host]
+        if host := self.turns.ended(ticket, outcome, now):
             host.doubts = tuple(other for other in host.doubts if other is not ticket)
             self.turns.snooze(host, ticket.pause_until if is_busy else -inf, now)
 
@@ -285,9 +308,9 @@ class Frontier:
     def _tick_origin(self, origin: Origin, now: float) -> None:
         if self._starting.get(origin, inf) <= now:
             self._stop_starting(origin)
-        if origin.closed is Wait.HOURS and origin.opens_at <= now:
+        if origin.closed in _TIMED and origin.opens_at <= now:
             self._open(origin, now)
-        opens_at = origin.opens_at if origin.closed is Wait.HOURS else inf
+        opens_at = origin.opens_at if origin.closed in _TIMED else inf
         self.waiters.timers.set(origin, min(opens_at, self._starting.get(origin, inf)))
 
     def close(self, now: float) -> None:

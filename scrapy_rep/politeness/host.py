@@ -1,15 +1,17 @@
-"""What is known of a host that has a delay or a pause."""
+"""What is known of a host that has a delay or a pause, or that pushes back."""
 
 from array import array
 from bisect import bisect_left
 from math import inf
 
+from .backoff import Backoff
 from .gaps import Gaps
 from .lines import Line
 from .queues import HostQueue
 from .ticket import Ticket
 
 _ANY_GROUP = "\0"
+_REFUSING = 1.0
 
 
 class Host(Line):
@@ -17,11 +19,15 @@ class Host(Line):
 
     __slots__ = (
         "ask_at",
+        "backoff",
         "doubts",
         "floor",
         "floors",
         "gaps",
+        "known_at",
         "offered",
+        "refusals",
+        "refused_at",
         "snoozed_until",
         "turn",
         "turn_at",
@@ -33,6 +39,9 @@ class Host(Line):
         """The delay for each origin and group. The host keeps to the slowest."""
         self.floor = 0.0
         self.gaps = Gaps()
+        self.backoff: Backoff | None = None
+        self.refusals, self.refused_at = 0.0, -inf
+        """How many of its waiting requests are still to be given up, and when the last was."""
         self.snoozed_until = -inf
         self.doubts: tuple[Ticket, ...] = ()
         """Replies with a Retry-After whose status is not known yet."""
@@ -40,15 +49,35 @@ class Host(Line):
         """When another worker's lease may have ended."""
         self.turn: Ticket | None = None
         """The one ticket that is on its way to the wire."""
-        self.turn_at = now
+        self.turn_at = self.known_at = now
         self.offered: tuple[HostQueue, ...] = ()
         """The queues that were woken for the next turn."""
 
     def paused_until(self) -> float:
         return max([self.snoozed_until, *(ticket.pause_until for ticket in self.doubts)])
 
-    def ready_at(self) -> float:
-        return max(self.gaps.next_at(self.floor), self.paused_until())
+    @property
+    def delay(self) -> float:
+        return max(self.floor, self.backoff.interval) if self.backoff else self.floor
+
+    @property
+    def is_paced(self) -> bool:
+        return bool(self.floor or (self.backoff and self.backoff.is_active))
+
+    @property
+    def needs_lease(self) -> bool:
+        return bool(self.floor or (self.backoff and self.backoff.is_slowing))
+
+    def next_at(self) -> float:
+        """The end of the gap after this worker's last request."""
+        return max(self.gaps.next_at(self.floor), self.backoff.next_at() if self.backoff else -inf)
+
+    def ready_at(self, open_now: int) -> float:
+        slowed_until = self.backoff.ready_at(open_now) if self.backoff else -inf
+        return max(self.gaps.next_at(self.floor), self.paused_until(), slowed_until)
+
+    def is_given_up(self, now: float) -> bool:
+        return self.refusals > 0 and now < self.refused_at + _REFUSING
 
     def set_floor(self, origin: str, group: str | None, delay: float, *, alone: bool) -> bool:
         """With *alone*, the origin's other groups are forgotten. Return whether the floor moved."""

@@ -4,12 +4,15 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ..store.interface import BEAT, IN_USE, LEASE, Operation, Release, Renew, Take
+from ..store.interface import BEAT, IN_USE, LEASE, Get, Operation, Release, Renew, Take
 from .gaps import PATIENCE
 from .host import Host
 
 MAX_AHEAD = 64
 """Leases taken for queues and not used yet. More would go stale while they waited for the CPU."""
+
+PACE = "pace:"
+"""With a host's name, the key of what its last push-back taught."""
 
 _MAX_UNUSED = 1.0
 _MIN_POLL = 0.02
@@ -42,7 +45,7 @@ class Leases:
 
     def holds(self, host: Host, now: float) -> bool:
         """Without the store, or a delay to share, each worker goes by its own record."""
-        if not host.floor or not self.store_is_up:
+        if not host.needs_lease or not self.store_is_up:
             return True
         lease = self._leases.get(host)
         # After a stall of this process the lease may have passed to another worker.
@@ -57,7 +60,9 @@ class Leases:
             return
         self._leases[host] = _Lease(_State.ASKED, now, now)
         self._ahead.add(host)
-        self._outbox.append(Take(_key(host), LEASE + host.floor, host.name))
+        if host.backoff:
+            self._outbox.append(Get(PACE + host.name))
+        self._outbox.append(Take(_key(host), LEASE + host.delay, host.name))
 
     def answer(self, host: Host, wait: float, now: float) -> None:
         if host not in self._leases:
@@ -67,7 +72,9 @@ class Leases:
             return
         self._forget(host)
         # Whoever has the lease leaves about a delay behind, so there is time to look again.
-        host.ask_at = now + min(max(host.floor / 4, _MIN_POLL) if wait == IN_USE else wait, LEASE)
+        host.ask_at = now + min(max(host.delay / 4, _MIN_POLL) if wait == IN_USE else wait, LEASE)
+        if host.backoff:
+            host.backoff.yielded(host.ask_at - now)
 
     def use(self, host: Host) -> None:
         if host in self._leases and self._leases[host].state is _State.GRANTED:
@@ -84,14 +91,14 @@ class Leases:
             done = not is_wanted or now - lease.asked_at > (PATIENCE if host.turn else _MAX_UNUSED)
         if done:
             self._forget(host)
-            self._outbox.append(Release(_key(host), max(host.gaps.next_at(host.floor) - now, 0)))
+            self._outbox.append(Release(_key(host), max(host.next_at() - now, 0)))
 
     def renew(self, now: float) -> list[Host]:
         """Return the hosts, which need a look."""
         for host, lease in self._leases.items():
             if lease.state is not _State.ASKED and _is_fresh(lease, now):
                 lease.renewed_at = now
-                self._outbox.append(Renew(_key(host), LEASE + host.floor))
+                self._outbox.append(Renew(_key(host), LEASE + host.delay))
         return list(self._leases)
 
     def next_wanting(self) -> Host | None:

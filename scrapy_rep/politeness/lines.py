@@ -22,6 +22,8 @@ class Wait(Enum):
     HOURS = "visit_time"
     DELAY = "delay"
     PAUSE = "retry_after"
+    BACKOFF = "backoff"
+    DEFERRED = "deferred"
 
 
 class Line:

@@ -43,7 +43,9 @@ class HostQueue:
 class ReadyQueues:
     """By slot in turn, the least busy first; within a slot by priority, then in turn."""
 
-    def __init__(self, downloads_in: Callable[[str], int]) -> None:
+    def __init__(self, downloads_in: Callable[[str], int], is_durable: bool = True) -> None:
+        self.is_durable = is_durable
+        """Its requests outlast the run, and so can be put off."""
         self.downloads_in = downloads_in
         self.due: OrderedDict[HostQueue, None] = OrderedDict()
         """Those just woken. They must not wait behind thousands of hosts not yet begun."""

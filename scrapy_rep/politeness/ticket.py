@@ -5,6 +5,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .backoff import Sent
     from .lines import Line
     from .origins import Origin
 
@@ -43,20 +44,35 @@ TRANSITIONS = {
 
 
 class Ticket:
-    """Only the frontier writes to it."""
+    """Only the frontier moves it."""
 
-    __slots__ = ("host", "line", "origin", "pause_until", "phase", "requeues", "sent_at")
+    __slots__ = (
+        "host",
+        "is_scheduled",
+        "line",
+        "origin",
+        "pause_until",
+        "phase",
+        "requeues",
+        "retries",
+        "sent",
+    )
 
     def __init__(self, host: str) -> None:
         self.host = host
         self.origin: Origin | None = None
         """None where robots.txt is not asked."""
         self.phase = LEASED
+        self.is_scheduled = False
+        """It came from a scheduler, unlike a media pipeline's download."""
         self.requeues = False
         """It came from a host queue, and can wait there at no cost."""
         self.line: Line | None = None
         """Where it waits. The line knows why."""
-        self.sent_at = self.pause_until = -inf
+        self.retries = 0
+        """How often the request has failed before. Its owner sets this."""
+        self.sent: Sent | None = None
+        self.pause_until = -inf
 
     def move(self, phase: Phase) -> None:
         if phase not in TRANSITIONS.get(self.phase, ()):

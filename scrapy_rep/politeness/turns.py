@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from math import inf
+from typing import Any
 
-from ..store.interface import Operation, Snooze
+from ..store.interface import Get, Operation, Put, Snooze, Take
+from .backoff import Backoff, PushBack, Sent
 from .host import Host, RetiredHosts
-from .leases import Leases
+from .leases import PACE, Leases
 from .lines import Wait
 from .queues import HostQueue
 from .ticket import ADMITTED, HELD, LEASED, Ticket
@@ -17,6 +19,7 @@ _IN_MIDDLEWARES = 0.25
 in holds the page until its own request to the host is done."""
 _ECHO = 0.05
 """By this much a snooze of our own seems longer when it comes back from the store."""
+_SHARED_PAUSE, _PACE_KEPT = 0.5, 600.0
 _QUEUES_WOKEN = 4
 """Enough for priorities to decide between a host's origins, however many slots it has."""
 
@@ -28,6 +31,8 @@ class Turns:
         self, waiters: Waiters, outbox: list[Operation], on_floor: Callable[[str], object]
     ) -> None:
         self.hosts: dict[str, Host] = {}
+        self.open: dict[str, int] = {}
+        """The requests on the wire, for every host that has any."""
         self._waiters = waiters
         self._outbox = outbox
         self._on_floor = on_floor
@@ -46,15 +51,38 @@ class Turns:
 
     def is_open(self, host: Host, now: float) -> bool:
         """Whether a request could go on the wire now."""
-        return host.ready_at() <= now and self._leases.holds(host, now)
+        return host.ready_at(self.open.get(host.name, 0)) <= now and self._leases.holds(host, now)
 
     def give(self, host: Host, ticket: Ticket, now: float) -> None:
         host.turn, host.turn_at = ticket, now
 
-    def send(self, host: Host, ticket: Ticket, now: float) -> None:
-        host.gaps.send(now)
-        self._leases.use(host)
-        self.leave(host, ticket, now)
+    def send(self, host: Host | None, ticket: Ticket, now: float) -> None:
+        self.open[ticket.host] = self.open.get(ticket.host, 0) + 1
+        ticket.sent = Sent(now, ticket.retries)
+        if host:
+            if host.backoff:
+                host.backoff.send(now)
+            host.gaps.send(now)
+            self._leases.use(host)
+            self.leave(host, ticket, now)
+
+    def ended(self, ticket: Ticket, outcome: PushBack | bool, now: float) -> Host | None:
+        """*outcome* is False where the reply says nothing of the server's load."""
+        assert ticket.sent
+        if open_now := self.open.pop(ticket.host) - 1:
+            self.open[ticket.host] = open_now
+        host = self.hosts.get(ticket.host)
+        if isinstance(outcome, PushBack):
+            host = self.add(ticket.host, now)
+            host.backoff = host.backoff or Backoff()
+            host.backoff.failed(ticket.sent, outcome, now)
+            if (pause := host.backoff.paused_until() - now) >= _SHARED_PAUSE:
+                self._outbox.append(Snooze(host.name, pause))
+        elif outcome and host and host.backoff:
+            host.backoff.succeeded(ticket.sent, now)
+        if outcome and host and host.backoff and host.backoff.learned_at == now:
+            self._outbox.append(Put(PACE + host.name, _PACE_KEPT, host.backoff.lesson()))
+        return host
 
     def leave(self, host: Host, ticket: Ticket, now: float) -> None:
         if host.turn is ticket:
@@ -80,14 +108,19 @@ class Turns:
     def snoozes_read(self, snoozes: dict[str, float], now: float) -> None:
         for name, seconds in snoozes.items():
             host = self.add(name, now)
-            if now + seconds > host.snoozed_until + _ECHO:
+            own = host.backoff.paused_until() if host.backoff else -inf
+            if now + seconds > max(host.snoozed_until, own) + _ECHO:
                 host.snoozed_until = now + seconds
                 self.advance(host, now)
 
-    def lease_answered(self, name: str, wait: float, now: float) -> None:
-        if host := self.hosts.get(name):
-            self._leases.answer(host, wait, now)
+    def store_replied(self, operation: Operation, reply: Any, now: float) -> None:
+        if isinstance(operation, Take) and (host := self.hosts.get(operation.host)):
+            self._leases.answer(host, reply, now)
             self.advance(host, now)
+        elif isinstance(operation, Get) and reply:
+            host = self.hosts.get(operation.key.removeprefix(PACE))
+            if host and host.backoff:
+                host.backoff.adopt(reply[0], now - (_PACE_KEPT - reply[1]))
 
     def store_changed(self, is_up: bool, now: float) -> None:
         self._leases.store_is_up = is_up
@@ -106,15 +139,20 @@ class Turns:
             self._advance(wanting, now)
 
     def _advance(self, host: Host, now: float) -> None:
-        waiters, ready_at = self._waiters, host.ready_at()
+        waiters, ready_at = self._waiters, host.ready_at(self.open.get(host.name, 0))
         is_wanted = not waiters.closing and bool(
             host.tickets or host.queues or host.turn or host.offered
         )
         self._leases.release_if_done(host, now, is_wanted)
-        if not host.floor and ready_at <= now:
+        if is_wanted:
+            self._consider_giving_up(host, ready_at, now)
+        if not host.is_paced and ready_at <= now:
             host.turn, host.offered = None, ()
             waiters.wake_all(host, now)
-            self._retire(host)
+            if not host.backoff or host.turn_at + RETIRE_AFTER <= now:
+                self._retire(host)
+            else:
+                waiters.timers.set(host, host.turn_at + RETIRE_AFTER)
         elif not is_wanted:
             if (retire_at := max(ready_at, host.turn_at) + RETIRE_AFTER) > now:
                 waiters.timers.set(host, retire_at)
@@ -128,13 +166,29 @@ class Turns:
             self.give(host, waiters.wake_ticket(host), now)
         else:
             host.offered = waiters.wake_queues(host, _QUEUES_WOKEN)
-        waiters.account(host, Wait.PAUSE if host.paused_until() > now else Wait.DELAY, now)
+        why = Wait.BACKOFF if ready_at > host.gaps.next_at(host.floor) else Wait.DELAY
+        why = why if host.backoff else Wait.DELAY
+        waiters.account(host, Wait.PAUSE if host.paused_until() > now else why, now)
+
+    def _consider_giving_up(self, host: Host, ready_at: float, now: float) -> None:
+        """Those who wait are refused. A later request probes once, and if that fails, so is it."""
+        streak = host.backoff and host.backoff.streak
+        if not streak or streak.give_up_at >= ready_at or ready_at <= now:
+            return
+        if streak.give_up_at > now:
+            self._waiters.timers.set(host, streak.give_up_at)
+            return
+        # Under another scheduler there is no telling how many wait.
+        is_counted = host.queues or not any(ticket.is_scheduled for ticket in host.tickets)
+        host.refusals, host.refused_at = host.size() if is_counted else inf, now
+        streak.give_up_at, host.turn, host.offered = inf, None, ()
+        self._waiters.wake_all(host, now)
 
     @staticmethod
     def _free_at(host: Host) -> float:
         """When the turn can be given again. Tickets go first: they fill the downloader."""
         if not host.tickets:
-            return inf if host.turn or host.offered else -inf
+            return inf if host.turn or host.offered or not host.queues else -inf
         if not host.turn:
             return -inf
         if host.turn.phase not in (LEASED, ADMITTED):  # it has been woken, and is about to go

@@ -16,6 +16,7 @@ class Waiters:
         self.snoozed = 0
         self.lines: dict[Line, None] = {}
         """Those that have waiters."""
+        self.deferred: dict[Line, None] = {}
         self.seconds: defaultdict[Wait, float] = defaultdict(float)
 
     def park(self, ticket: Ticket, line: Line, *, first: bool = False) -> None:
@@ -68,3 +69,7 @@ class Waiters:
             self.lines[line] = None
         else:
             self.lines.pop(line, None)
+        if line.why is Wait.DEFERRED:
+            self.deferred[line] = None
+        elif self.deferred:
+            self.deferred.pop(line, None)

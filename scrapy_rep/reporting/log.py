@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 from typing import Protocol
 
 from ..policy import judgement as reasons
 from ..policy.judgement import Decision, Judged, grounds
-from ..policy.outcome import Answer
+from ..policy.outcome import Answer, Outcome
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
+from ..protocol.lines import Line
 from ..protocol.rules import cite, cite_line
 from ..protocol.text import printable
 from .summary import Summary
+from .words import clock_time, counted
 
 logger = logging.getLogger("scrapy_rep")
 
 MAX_DIAGNOSTICS_LOGGED = 5
+NO_FILE = Snapshot(Access.ABSENT)
 
 _REMEDIES = {
     reasons.DISALLOWED: (
@@ -38,6 +40,10 @@ _REMEDIES = {
     reasons.UNREACHABLE: (
         "It will be tried again later. REP_UNREACHABLE_WAIT sets how long requests wait for a"
         ' busy server, and REP_ON_UNREACHABLE = "allow" crawls without the file.'
+    ),
+    reasons.OVERLOADED: (
+        "A later request tries again. REP_OVERLOAD_WAIT sets how long requests wait, and with"
+        " JOBDIR they are kept for the next run."
     ),
 }
 # A rule that refuses a page is routine. These shut a whole site.
@@ -61,6 +67,7 @@ class Report:
         self.first_refusal = ""
         self._stats = stats
         self._spider = spider
+        self.backed_off: set[str] = set()
         self._said: set[str] = set()
 
     def site(self, target: Target) -> "SiteReport":
@@ -117,7 +124,7 @@ class SiteReport:
             message = f"{self._target.origin}: {answer.story}; the last good copy stands."
             self._report.log(logging.WARNING, message)
 
-    def loaded(self, answer: Answer, snapshot: Snapshot, decision: Decision) -> None:
+    def loaded(self, answer: Answer, snapshot: Snapshot, voided: tuple[Line, int] | None) -> None:
         origin, policy, log = self._target.origin, self._target.policy, self._report.log
         if answer.cut_at and answer.status and answer.status < 300 and self._is_first("cut"):
             log(
@@ -129,10 +136,16 @@ class SiteReport:
             Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",
             Access.UNAUTHORIZED: policy.on_unauthorized == "allow" and "REP_ON_UNAUTHORIZED",
         }.get(snapshot.access)
-        if allowed_by and self._is_first(allowed_by):
+        if allowed_by and answer.outcome is not Outcome.RULES and self._is_first(allowed_by):
             log(
                 logging.WARNING if snapshot.access is Access.UNREACHABLE else logging.INFO,
                 f'{origin}: {snapshot.story}. Crawling it, as {allowed_by} is "allow".',
+            )
+        if voided and self._is_first("voided"):
+            self._log(
+                logging.WARNING,
+                f"{origin}: under first match, {cite_line(voided[0])} makes"
+                f' {counted(voided[1], "ban")} below it void. REP_MODE = "cautious" obeys them.',
             )
         if snapshot.robots.diagnostics and self._is_first("diagnostics"):
             for diagnostic in snapshot.robots.diagnostics[:MAX_DIAGNOSTICS_LOGGED]:
@@ -147,22 +160,22 @@ class SiteReport:
                 f" ({cite_line(decision.delay.line)}{clamp})",
             )
         if decision.opens_in and decision.hours:
-            opens = datetime.fromtimestamp(now, timezone.utc) + timedelta(0, decision.opens_in + 1)
-            if self._is_first(f"closed {opens:%F %R}"):
+            opens = clock_time(now + decision.opens_in)
+            if self._is_first(f"closed {opens}"):
                 self._log(
                     logging.WARNING,
                     f"{self._target.origin} is closed to robots ({cite_line(decision.hours)}):"
-                    f" requests wait until {opens:%H:%M} UTC. REP_VISIT_TIME changes that.",
+                    f" requests wait until {opens}. REP_VISIT_TIME changes that.",
                 )
 
     def decided(self, judged: Judged, url: str, moved_to: str | None) -> str | None:
         """Count and log a decision. For a refusal, return the errback's message."""
         decision, snapshot = judged.decision, judged.snapshot
-        assert decision and snapshot
+        assert decision
         if self._dry_run or not (decision.reason or moved_to):
             self._report.anything_passed = True
         if decision.reason:
-            return self._refused(decision.reason, grounds(decision, snapshot), url)
+            return self._refused(decision.reason, grounds(decision, snapshot or NO_FILE), url)
         if moved_to:
             self._rewritten(decision, moved_to)
         if (self._dry_run or not moved_to) and (decision.delay or decision.opens_in):
@@ -214,6 +227,21 @@ class SiteReport:
             f"{self._target.host} answered {status} with Retry-After: pausing it for"
             f" {seconds:.3g} s (REP_MAX_DELAY is the most).",
         )
+
+    def backed_off(self, cause: str, interval: float) -> None:
+        if (host := self._target.host) not in self._report.backed_off:
+            self._report.backed_off.add(host)
+            self._count("backoff/hosts")
+            self._log(
+                logging.INFO,
+                f"{host} is pushing back ({cause}): slowing to {1 / max(interval, 0.05):.3g}"
+                " requests a second, or as few as it bears. REP_BACKOFF = False turns this off.",
+            )
+
+    def put_off(self, why: str) -> None:
+        if self._is_first("put off"):
+            message = f"{self._target.origin}: putting its requests off ({why}). They stay queued."
+            self._log(logging.INFO, message)
 
     def dropped(self, url: str, mark: str) -> None:
         what = "items" if mark == "noindex" else "requests"

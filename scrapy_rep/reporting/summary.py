@@ -8,6 +8,7 @@ from .words import counted
 MAX_TALLIED = 1000
 _LISTED = 5
 _PLAIN_COUNTS = (
+    ("backoff/hosts", "backed off from", "host", "that pushed back"),
     ("paused", "paused", "time", "for Retry-After"),
     ("page/dropped_items", "dropped", "item", "of noindex pages"),
     ("page/dropped_requests", "dropped", "request", "of nofollow pages"),

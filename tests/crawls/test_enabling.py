@@ -137,6 +137,13 @@ def test_a_mode_conflict_is_counted_and_warned_of_once(serve):
         assert part in warning
 
 
+def test_a_blanket_allow_is_warned_of_as_the_file_loads(serve):
+    site = serve("Allow: /; Disallow: /admin; Disallow: /cart")
+    [warning] = crawl([site.url("/a")]).logged("void", "WARNING")
+    assert 'line 2, "Allow: /" makes 2 bans below it void' in warning
+    assert not crawl([site.url("/a")], {"REP_MODE": "cautious"}).logged("void")
+
+
 def test_custom_settings_tune_one_spider(serve):
     site = serve("Allow: /; Disallow: /admin")
     result = crawl([site.url("/admin"), site.url("/other")], spider=Cautious)

@@ -282,9 +282,10 @@ def test_half_a_line_at_the_limit_is_not_a_rule(serve, pack):
     )
 
 
-def test_an_oversize_file_with_no_group_in_reach_is_not_allow_all(serve):
+@pytest.mark.parametrize("setting", ["refuse", "allow"])
+def test_an_oversize_file_with_no_group_in_reach_is_not_allow_all(serve, setting):
     site = serve(Reply(padding()))
-    result = crawl(both(site))
+    result = crawl(both(site), {"REP_ON_UNREACHABLE": setting})
     assert (site.pages, result.reasons) == ([], ["unreachable"] * 2)
 
 

@@ -11,12 +11,13 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
 
-from ...policy.judgement import Decision, judge
+from ...policy.judgement import Judged, judge
 from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, lifetime
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import Target
 from ...politeness.backoff import doubled
 from ...politeness.origins import Origin
+from ...protocol.lines import Line
 from ...protocol.robots import RobotsTxt
 from ...reporting.log import Report
 from ..driver import Driver, RequestTicket
@@ -40,6 +41,8 @@ class Site:
     __slots__ = (
         "expires_at",
         "failures",
+        "may_recover",
+        "origin",
         "policy",
         "project_parser",
         "replay",
@@ -49,13 +52,15 @@ class Site:
     )
 
     def __init__(self, target: Target, report: Report) -> None:
-        self.policy = target.policy
+        self.origin, self.policy = target.origin, target.policy
         self.report = report.site(target)
         self.snapshot: Snapshot | None = None
         self.replay: Snapshot | None = None
         """The copy from the HTTP cache. Past its lifetime it serves only pages that are there."""
         self.expires_at = -inf
         self.failures = 0
+        self.may_recover = False
+        """Its last failure was of a kind that passes."""
         self.routes: Routes | None = None
         """Set while robots.txt loads."""
         self.project_parser: RobotParser | None = None
@@ -82,6 +87,7 @@ class Site:
     def store(self, snapshot: Snapshot, answer: Answer, now: float) -> bool:
         """Return False where the last good copy stands instead."""
         ttl = self.policy.cache_ttl
+        self.may_recover = answer.outcome in (Outcome.RETRY, Outcome.BLIP)
         if snapshot.access is Access.UNREACHABLE:
             self.failures += 1
             first = min(max(self.policy.unreachable_wait, 1.0), FIRST_RECHECK)
@@ -154,13 +160,16 @@ class Sites:
         return site, None
 
     def set_floor(
-        self, origin: Origin | None, decision: Decision, visited_at: float | None = None
+        self, origin: Origin | None, judged: Judged, visited_at: float | None = None
     ) -> None:
-        assert origin
-        is_enforced = not origin.site.policy.dry_run
-        delay = decision.delay.seconds if decision.delay and is_enforced else 0.0
-        group = decision.verdict.group
-        self._driver.tell(self._frontier.delay_known, origin, group, delay, visited_at)
+        assert origin and judged.decision and judged.snapshot
+        delay = None if judged.policy.dry_run else judged.decision.delay
+        if delay or visited_at is not None or origin.host in self._frontier.turns.hosts:
+            group, seconds = (
+                judged.snapshot.robots.name_for(judged.robot),
+                delay.seconds if delay else 0.0,
+            )
+            self._driver.tell(self._frontier.delay_known, origin, group, seconds, visited_at)
 
     async def _load(self, site: Site, origin: Origin, target: Target, request: Request) -> None:
         try:
@@ -170,15 +179,15 @@ class Sites:
             visited_at = -inf if answer.replayed else monotonic() - answer.age
             read = partial(_read, answer, target, self._targets.robot(request, target.policy))
             is_long = len(answer.body) > _READ_IN_A_THREAD
-            snapshot, decision = await self._reader.run(read) if is_long else read()
+            snapshot, judged, voided = await self._reader.run(read) if is_long else read()
             if self._lifetime.closing:
                 return
             if not site.store(snapshot, answer, monotonic()):
                 site.report.kept_copy(answer, site.failures)
                 return
             if site.has_good_copy:
-                self.set_floor(origin, decision, visited_at)
-            site.report.loaded(answer, snapshot, decision)
+                self.set_floor(origin, judged, visited_at)
+            site.report.loaded(answer, snapshot, voided)
             await self._on_load(site, answer, snapshot.sha256, request)
         except Interrupted:
             pass
@@ -219,7 +228,12 @@ class Sites:
                 return answer
 
 
-def _read(answer: Answer, target: Target, robot: str) -> tuple[Snapshot, Decision]:
+def _read(
+    answer: Answer, target: Target, robot: str
+) -> tuple[Snapshot, Judged, tuple[Line, int] | None]:
     """The decision on robots.txt itself has the site's delay, and leaves the rules indexed."""
-    snapshot = Snapshot.of(answer)
-    return snapshot, judge(snapshot, target.policy, target.origin + "/robots.txt", robot, time())
+    snapshot, policy = Snapshot.of(answer), target.policy
+    decision = judge(snapshot, policy, target.origin + "/robots.txt", robot, time())
+    infer_case = snapshot.server_ignores_case and policy.infer_case
+    rules = snapshot.robots.for_agent(robot, policy.mode, infer_case=infer_case)
+    return snapshot, Judged(policy, robot, snapshot, decision), rules.voided

@@ -45,6 +45,9 @@ class Hooks(Protocol):
     def on_exit(self, result: Result, request: Request) -> Result:
         """See a request leave the downloader, whichever middleware ended its way."""
 
+    def is_all_put_off(self, queued: int) -> bool:
+        """Whether the spider is idle although the scheduler holds *queued* requests."""
+
     def on_closing(self) -> None:
         """The spider starts to close. ``spider_closed`` comes only after all waits have ended."""
 
@@ -88,6 +91,12 @@ class Engine:
         downloader.fetch = lambda request, *a: fetch(request, *a).addBoth(hooks.on_exit, request)
         downloader.handlers.download_request_async = lambda request: hooks.on_wire(request, send)
         engine.close_spider_async = closing
+        if isinstance(scheduler, Scheduler) and self._crawler.settings["JOBDIR"]:
+            queue: Any = scheduler
+            is_pending = queue.has_pending_requests
+            queue.has_pending_requests = lambda: (
+                is_pending() and not hooks.is_all_put_off(len(queue))
+            )
 
     def is_busy(self, share: float) -> bool:
         """Whether this share of CONCURRENT_REQUESTS is taken."""

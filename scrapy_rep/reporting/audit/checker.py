@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...policy.judgement import judge
+from ...policy.judgement import OVERLOADED, judge
 from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import without_credentials
@@ -113,6 +113,9 @@ class TrailChecker:
             raise _Disagreement(f"it has reading {reading}, in a file of reading {self._reading}")
         if record["reason"] == BYPASS and record["allowed"] is True and not record["access"]:
             return
+        is_first = reading == FIRST_READING
+        if record["reason"] == OVERLOADED and record["allowed"] is False and not is_first:
+            return  # no file bears on it
         access = Access(record["access"])
         robots = self._robots(record["sha256"], reading) if access is Access.RULES else NO_RULES
         if robots is None:
@@ -120,7 +123,7 @@ class TrailChecker:
         if access is not Access.RULES and record["sha256"]:
             raise _Disagreement(f"it names a robots.txt, though that was {access.value}")
         now = datetime.fromisoformat(record["time"]).timestamp()
-        snapshot = Snapshot(access, robots, record["iis"])
+        snapshot = Snapshot(access, robots, record["iis"], None if is_first else record["status"])
         decision = judge(snapshot, policy, record["url"], record["agent"], now)
         verdict = decision.verdict
         found = (verdict.allowed, decision.reason, verdict.line, verdict.rule)

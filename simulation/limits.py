@@ -1,0 +1,84 @@
+"""Servers that push back."""
+
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from math import inf
+from random import Random
+
+from .world import Answer, Page, Server
+
+
+@dataclass(eq=False)
+class Limited(Server):
+    status: int = 429
+    refuses_at_once: bool = True
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        raise NotImplementedError
+
+    def answer(self, page: Page, now: float, rng: Random) -> Answer:
+        seconds = rng.uniform(*self.reply_time)
+        if self.allows(page, now, seconds):
+            return Answer(200, seconds)
+        return Answer(self.status, 0.002 if self.refuses_at_once else seconds)
+
+
+@dataclass(eq=False)
+class TokenBucket(Limited):
+    rate: float = 5.0
+    burst: float = 5.0
+    _tokens: float = 0.0
+    _filled_at: float = -inf
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        tokens = min(self._tokens + (now - self._filled_at) * self.rate, self.burst)
+        self._tokens, self._filled_at = tokens - (tokens >= 1), now
+        return tokens >= 1
+
+
+@dataclass(eq=False)
+class FixedWindow(Limited):
+    count: int = 5
+    seconds: float = 1.0
+    _window: float = -1
+    _used: int = 0
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        if now // self.seconds != self._window:
+            self._window, self._used = now // self.seconds, 0
+        self._used += 1
+        return self._used <= self.count
+
+
+@dataclass(eq=False)
+class OpenCap(Limited):
+    most: int = 3
+    _open_until: list[float] = field(default_factory=list)
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        while self._open_until and self._open_until[0] <= now:
+            heappop(self._open_until)
+        if has_room := len(self._open_until) < self.most:
+            heappush(self._open_until, now + seconds)
+        return has_room
+
+
+@dataclass(eq=False)
+class Outage(Limited):
+    status: int = 503
+    start: float = inf
+    """Unless it is given, the time of the first request for a page."""
+    seconds: float = 20.0
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        self.start = now if self.start == inf else self.start
+        return not self.start <= now < self.start + self.seconds
+
+
+@dataclass(eq=False)
+class BadPages(Limited):
+    status: int = 503
+    bad: set[Page] = field(default_factory=set)
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        return page not in self.bad

@@ -1,0 +1,108 @@
+"""With JOBDIR, a refusal for a passing cause must not empty the queue."""
+
+import pytest
+from scrapy import signals
+from scrapy.exceptions import DontCloseSpider
+
+from ..crawling import BY_HAND, Probe, crawl
+from ..servers import Reply, robots
+from .test_merging import Stopping
+from .test_pacing import AllAtOnce, hours
+from .test_shutdown import Unserializable
+
+FILE = robots("Disallow: /no")
+QUICK = {"REP_UNREACHABLE_WAIT": 0, "REP_OVERLOAD_WAIT": 1, "CONCURRENT_REQUESTS": 4}
+TROUBLES = {
+    "unreachable": lambda: (Reply("", 503), Reply()),
+    "unauthorized": lambda: (Reply("", 403), Reply()),
+    "visit_time": lambda: (robots(hours(300, 310)), Reply()),
+    "overloaded": lambda: (FILE, Reply("", 503)),
+}
+BOTH_WAYS = pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by hand"])
+
+
+class Stopped(Stopping, AllAtOnce):
+    pass
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("reason", TROUBLES)
+def test_a_job_resumes_into_trouble_and_again_after_it(serve, tmp_path, way, reason):
+    site, other = serve(Reply(FILE)), serve(host="other.test")
+    settings = {**way, **QUICK, "JOBDIR": str(tmp_path)}
+    first = crawl(site.urls(20), settings, Stopped)
+    left = 20 - len(first.pages)
+
+    site.routes["/robots.txt"], site.page = TROUBLES[reason]()
+    second = crawl(other.urls(5), settings)
+    assert (second.urls, second.errors) == (other.urls(5), [])
+    assert (second.stats["finish_reason"], second.stats["rep/deferred"]) == ("rep_deferred", left)
+    [warning] = second.logged("Put off", "WARNING")
+    assert f"{site.origin} {left} ({reason}: " in warning
+    assert ("; resume at " if reason == "visit_time" else "; resume once") in warning
+
+    site.routes["/robots.txt"], site.page = FILE, Reply()
+    third = crawl([], settings)
+    assert sorted(first.urls + third.urls) == sorted(site.urls(20))
+    assert (third.errors, third.stats["finish_reason"]) == ([], "finished")
+
+
+@BOTH_WAYS
+def test_a_site_put_off_too_often_is_refused_so_that_the_job_ends(serve, tmp_path, way):
+    site = serve(Reply("", 503))
+    settings = {**way, **QUICK, "JOBDIR": str(tmp_path), "REP_MAX_DEFERRALS": 2}
+    runs = [crawl(urls, settings) for urls in (site.urls(5), [], [])]
+    assert [run.stats["finish_reason"] for run in runs] == ["rep_deferred"] * 2 + ["finished"]
+    assert [run.reasons for run in runs] == [[], [], ["unreachable"] * 5]
+
+
+def test_a_page_fetched_starts_the_count_anew(serve, tmp_path):
+    site = serve([Reply("", 503), FILE, Reply("", 503)])
+    settings = {**QUICK, "JOBDIR": str(tmp_path), "REP_MAX_DEFERRALS": 2}
+    crawl(site.urls(20), settings)
+    assert crawl([], settings, Stopping).pages
+    assert [crawl([], settings).stats["finish_reason"] for _ in "12"] == ["rep_deferred"] * 2
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "spider"),
+    [
+        (Reply("", 403), {}, Probe),
+        (Reply("", 503), {"REP_MAX_DEFERRALS": 0}, Probe),
+        (Reply("", 503), {}, Unserializable),
+        (hours(300, 310), {"REP_VISIT_TIME": "refuse"}, Probe),
+        (None, {}, Probe),
+    ],
+    ids=["never let in", "no deferrals", "unserializable", "told to refuse", "no such host"],
+)
+def test_what_is_refused_all_the_same(serve, tmp_path, file, settings, spider):
+    urls = serve(file).urls(2) if file else ["http://nowhere.invalid/a", "http://nowhere.invalid/b"]
+    result = crawl(urls, {**QUICK, **settings, "JOBDIR": str(tmp_path)}, spider)
+    assert [error.kind for error in result.errors] == ["ForbiddenByRobots"] * 2
+    assert result.stats["finish_reason"] == "finished"
+
+
+class StayingOpen(Probe):
+    async def start(self):
+        self.crawler.signals.connect(self.idle, signals.spider_idle)
+        async for request in super().start():
+            yield request
+
+    def idle(self):
+        if len(self.pages) < len(self.requests):
+            raise DontCloseSpider
+
+
+@BOTH_WAYS
+def test_a_spider_that_stays_open_keeps_trying(serve, tmp_path, way):
+    site = serve([Reply("", 503), Reply("", 503), FILE])
+    result = crawl(site.urls(5), {**way, **QUICK, "JOBDIR": str(tmp_path)}, StayingOpen)
+    assert (result.urls, result.stats["finish_reason"]) == (site.urls(5), "finished")
+
+
+def test_a_damaged_count_loses_no_request(serve, tmp_path):
+    site, settings = serve([Reply("", 503), FILE]), {**QUICK, "JOBDIR": str(tmp_path)}
+    crawl(site.urls(5), settings)
+    (tmp_path / "scrapy-rep-sites.v1.json").write_text('{"runs": [')
+    result = crawl([], settings)
+    assert (result.urls, len(result.logged("Cannot read", "WARNING"))) == (site.urls(5), 1)
