@@ -20,6 +20,7 @@ lint: $(VENV)/.ready
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
+	$(VENV)/bin/lint-imports
 
 bench: .venv-bench/.ready
 	.venv-bench/bin/python -m benchmarks $(BENCH_ARGS)
@@ -27,6 +28,8 @@ bench: .venv-bench/.ready
 fuzz: $(VENV)/.ready
 	$(VENV)/bin/python -m pip install -q atheris
 	$(VENV)/bin/python tests/fuzz.py -max_total_time=300 -timeout=5
+	$(VENV)/bin/python -m simulation 0 5000
+	SEEDS=100 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
 
 clean:
 	rm -rf .venv .venv-* build dist *.egg-info

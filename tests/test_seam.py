@@ -13,6 +13,8 @@ import scrapy_rep
 from .crawling import REACTOR, Probe, crawl
 from .servers import gaps
 
+pytestmark = pytest.mark.promise
+
 # No promise depends on these, so a crawl goes on without them.
 ON_THE_ENGINE = [
     "_start",

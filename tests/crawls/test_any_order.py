@@ -70,6 +70,7 @@ def make_urls(sites, rng):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 4))))
+@pytest.mark.promise
 def test_each_request_ends_once_nothing_banned_is_fetched_and_no_gap_is_short(
     serve, tmp_path, seed
 ):

@@ -16,6 +16,7 @@ BOTH_WAYS = pytest.mark.parametrize("way", [{}, BY_HAND], ids=["add-on", "by han
 
 
 @BOTH_WAYS
+@pytest.mark.promise
 def test_no_banned_page_goes_out_while_robots_txt_is_slow(serve, way):
     site = serve(Reply(robots("Disallow: /"), delay=0.5))
     result = crawl(site.urls(20), way)

@@ -65,6 +65,7 @@ def test_unauthorized(serve, status):
     assert sorted(site.pages) == ["/no", "/yes"]
 
 
+@pytest.mark.promise
 def test_redirects_lead_offsite_whatever_the_spider_says(serve):
     hops = {f"/{n}": redirect(f"/{n + 1}", [301, 302, 303, 307, 308][n]) for n in range(5)}
     cdn = serve("Disallow: /", {**hops, "/5": FILE}, host="cdn.test")
@@ -117,6 +118,7 @@ def test_retries_back_off_and_honour_retry_after(serve):
     assert gaps(site)[1] >= 1
 
 
+@pytest.mark.promise
 def test_a_long_outage_ends_in_errbacks_and_one_warning(serve):
     site = serve(Reply(FILE, 503))
     result = crawl(site.urls(30), QUICK)

@@ -27,6 +27,7 @@ class FewFilesFilling(FewFiles, Filling):
     pass
 
 
+@pytest.mark.promise
 def test_open_files_do_not_grow_with_hosts(serve, tmp_path):
     site = serve("Crawl-delay: 0.1")
     urls = [on(site, f"h{n}", path) for path in ("/a", "/b") for n in range(150)]
@@ -74,6 +75,7 @@ class Done(Probe):
             raise CloseSpider
 
 
+@pytest.mark.promise
 def test_hosts_that_hang_take_nothing_from_a_live_one(serve):
     live, dead = serve(host="live.test"), serve(Reply(robots("Disallow:"), delay=3600))
     hanging = [on(dead, f"h{n}", "/") for n in range(40)]

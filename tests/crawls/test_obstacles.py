@@ -115,6 +115,7 @@ class BadMoment(Probe):
             yield request
 
 
+@pytest.mark.promise
 def test_a_passing_failure_of_dns_is_waited_out(serve):
     site = serve("Disallow: /no", host="a.test")
     result = crawl(both(site), spider=BadMoment)
@@ -185,6 +186,7 @@ def test_one_dead_proxy_loses_no_site(serve, way, set_by):
     assert live.robots_fetches == 1
 
 
+@pytest.mark.promise
 def test_a_cached_file_past_its_lifetime_serves_only_cached_pages(serve, tmp_path):
     site = serve([robots("Disallow:"), FILE])
     crawl([site.url("/old")], cached(tmp_path))

@@ -62,12 +62,14 @@ def test_a_slower_delay_keeps_its_value_and_its_jitter(serve, settings):
     assert min(gaps(site)) >= DELAY
 
 
+@pytest.mark.promise
 def test_autothrottle_may_go_slower(serve):
     site = serve("Crawl-delay: 0.1", page=Reply(delay=0.3))
     result = crawl(site.urls(2), THROTTLE, SlotWatcher)
     assert result.notes[0][0] >= 0.3
 
 
+@pytest.mark.promise
 def test_retries_are_paced(serve):
     cut_short = Reply("half", headers={"Content-Length": "999"})
     site = serve(PACED, {"/a": [Reply("", 500), cut_short, Reply()]})
@@ -76,6 +78,7 @@ def test_retries_are_paced(serve):
     assert min(gaps(site)) >= DELAY
 
 
+@pytest.mark.promise
 def test_redirects_from_other_hosts_are_paced(serve):
     slow = serve(PACED, host="slow.test")
     others = [serve(page=lambda hit: redirect(slow.url(hit.path)), host=f"{n}.test") for n in "ab"]
@@ -263,6 +266,7 @@ def test_held_requests_stay_in_the_scheduler_and_slow_nobody(serve, tmp_path, tr
     assert not result.errors
 
 
+@pytest.mark.promise
 def test_priorities_within_a_host_stand(serve):
     site = serve(Reply(robots("Crawl-delay: 0.05"), delay=1))
     priorities = [0, 0, 5, -1, 9, 0, 5]
@@ -296,6 +300,7 @@ class NoHeartbeat(Probe):
         ExecutionEngine._SLOT_HEARTBEAT_INTERVAL = 3600
 
 
+@pytest.mark.promise
 def test_a_hold_wakes_the_engine_itself(serve):
     site = serve(PACED)
     assert len(crawl(site.urls(3), spider=NoHeartbeat).pages) == 3
@@ -386,6 +391,7 @@ def slowly(body):
 
 
 @pytest.mark.parametrize("status", [429, 200])
+@pytest.mark.promise
 def test_a_pause_starts_at_the_headers_and_ends_if_the_status_is_no_refusal(serve, status):
     wait = "2" if status == 429 else "250"
     site = serve(page=[Reply(slowly(b"busy"), status, {"Retry-After": wait}), Reply()])

@@ -62,6 +62,7 @@ def files_settings(folder):
     }
 
 
+@pytest.mark.promise
 def test_files_pipeline(serve, tmp_path):
     cdn = serve("Disallow: /no; Clean-param: v; Crawl-delay: 0.1", host="cdn.test")
     files = [cdn.url(path) for path in ("/a.txt?v=1", "/no.txt", "/b.txt")]
@@ -94,6 +95,7 @@ def cached(folder):
     return {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(folder)}
 
 
+@pytest.mark.promise
 def test_a_replay_works_with_the_site_down_and_does_not_wait(serve, tmp_path):
     site = serve(f"Disallow: /p0; Crawl-delay: 250; {hours(30, 40)}")
     hurried = {"REP_CRAWL_DELAY": False, "REP_VISIT_TIME": "ignore"}

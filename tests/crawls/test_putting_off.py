@@ -48,6 +48,7 @@ def test_a_job_resumes_into_trouble_and_again_after_it(serve, tmp_path, way, rea
 
 
 @BOTH_WAYS
+@pytest.mark.promise
 def test_a_site_put_off_too_often_is_refused_so_that_the_job_ends(serve, tmp_path, way):
     site = serve(Reply("", 503))
     settings = {**way, **QUICK, "JOBDIR": str(tmp_path), "REP_MAX_DEFERRALS": 2}

@@ -57,6 +57,7 @@ def test_closespider_ends_the_wait_and_says_what_was_held(serve, wait):
         assert len(result.logged("requests wait until", "WARNING")) == 1
 
 
+@pytest.mark.promise
 def test_requests_paused_at_the_wire_are_kept_too(serve, tmp_path):
     site = serve(page=[Reply("", 429, {"Retry-After": "250"}), Reply()])
     settings = {"JOBDIR": str(tmp_path), **ONE_AT_A_TIME}
@@ -79,6 +80,7 @@ class Filling(Probe):
 @pytest.mark.parametrize(
     ("first", "second"), [({"ADDONS": {}}, {}), ({}, {"ADDONS": {}})], ids=["adopt", "remove"]
 )
+@pytest.mark.promise
 def test_a_jobdir_resumes_with_or_without_the_add_on(serve, tmp_path, first, second):
     sites = [serve("Crawl-delay: 0.05", host=host) for host in ("a.test", "b.test")]
     requests = [{"url": sites[0].url(f"/{n}"), "priority": n} for n in range(4)]
