@@ -12,7 +12,7 @@ from typing import Any
 from serve import ROOT, Site
 
 SPIDERS = {
-    "defaults": "no setting but the add-on",
+    "defaults": "the add-on, in cautious mode",
     "tuned": "longest match, Noindex only marks, meta tags obeyed, purpose ai-train",
 }
 

@@ -7,6 +7,7 @@ import sys
 
 import scrapy_rep
 from scrapy_rep.policy.settings import FIELDS
+from scrapy_rep.politeness.ticket import TRANSITIONS
 from scrapy_rep.reporting.log import _REMEDIES
 
 from .crawling import ROOT, scrapy_command
@@ -31,10 +32,15 @@ def test_the_reference_has_each_setting_with_its_default():
 def test_the_reference_has_each_name_stat_meta_key_and_reason():
     stats = re.findall(r'count\(\s*"([\w/]+)"', SOURCE)
     stats = [f"rep/{name}" for name in stats] + re.findall(r'"((?:rep|robotstxt)/[\w/]+)', SOURCE)
-    meta = re.findall(r'= "(rep_\w+)"', SOURCE)
+    meta = re.findall(r'"(rep_\w+)"', SOURCE)
     reasons = [f"| `{reason}` |" for reason in _REMEDIES]
-    assert len(stats) > 10 and len(meta) == 2 and len(reasons) == 8
+    assert len(stats) > 10 and len(set(meta)) == 5 and len(reasons) == 8
     assert [n for n in (*scrapy_rep.__all__, *stats, *meta, *reasons) if n not in REFERENCE] == []
+
+
+def test_the_diagram_is_the_table_of_phases():
+    edges = re.findall(r"(\w+) --> (\w+)", (ROOT / "docs" / "developing.md").read_text())
+    assert set(edges) == {(a.value, b.value) for a, row in TRANSITIONS.items() for b in row}
 
 
 def test_links_lead_somewhere():

@@ -11,7 +11,7 @@ MARKS = ("noindex", "nofollow", "nosnippet", "noarchive")
 
 
 class DefaultsSpider(scrapy.Spider):
-    """Crawls the example site with no setting but the add-on."""
+    """Crawls the example site with the project's settings."""
 
     name = "defaults"
     url = "http://127.0.0.1:8000/"
