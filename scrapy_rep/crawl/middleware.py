@@ -29,6 +29,7 @@ from .robots.sites import Site
 from .robots.transfer import ATTEMPT
 from .runtime import Runtime
 from .seam.engine import Download, Result, enabled_downloader_middlewares
+from .seam.headers import USER_AGENT, last_value
 from .targets import VIA_SPLASH, page_url, url_on_the_wire
 
 logger = logging.getLogger("scrapy_rep")
@@ -201,13 +202,15 @@ class _Way:
         """A later middleware may have set another User-Agent. A refusal for either stands."""
         assert ticket.origin and first.snapshot and first.decision
         request, site, robots = ticket.request, ticket.origin.site, first.snapshot.robots
-        if not site or site.disown(first.snapshot):
+        if site and site.replay and site.disown(first.snapshot):
             raise Interrupted
-        url, sent = url_on_the_wire(request), request.headers.get(b"User-Agent") or b""
+        url, sent = url_on_the_wire(request), last_value(request.headers, USER_AGENT)
         robot = first.policy.robot_name or sent.decode("latin-1")
         is_same = robot == first.robot or robots.name_for(robot) == robots.name_for(first.robot)
         if (is_same and not url) or first.decision.reason:
             return
+        if not site:  # it has been evicted meanwhile
+            raise Interrupted
         url, now = url or page_url(request), time()
         again = self._judge(ticket, site, first.snapshot, url, robot, now)
         decision = again.decision

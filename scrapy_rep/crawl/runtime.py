@@ -21,6 +21,7 @@ from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted
 from .lifetime import Lifetime
 from .parser import RepRobotParser
+from .replies import Replies
 from .rewriting.merges import Merges
 from .rewriting.rewriter import Rewriter
 from .robots.fetch import Fetcher
@@ -56,7 +57,7 @@ class Runtime:
         self._sharing = sharing = Sharing(base.redis_url, lifetime, report)
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
         self.deferrals = Deferrals(crawler, driver, lifetime, report)
-        self.wire = Wire(crawler, driver, targets, self.deferrals, report)
+        self.wire = Wire(crawler, driver, targets, Replies(driver, self.deferrals, report))
         self.transfers = Transfers(crawler, engine, lifetime)
         self.fetcher = Fetcher(crawler, engine, targets, lifetime)
         source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher

@@ -10,6 +10,7 @@ from scrapy.utils.python import to_unicode
 
 from ..policy.settings import Policies, Policy
 from ..policy.targets import Target
+from .seam.headers import USER_AGENT, last_value
 
 VIA_SPLASH = "_rep_via_splash"
 
@@ -26,8 +27,10 @@ def _is_for_splash(request: Request) -> bool:
 
 def page_url(request: Request) -> str:
     """The page that will be fetched, without what URL parsers drop from a ``verbatim_url``."""
-    url = str(request.meta["splash"]["args"]["url"]) if _is_for_splash(request) else request.url
-    return url.strip(_BLANKS) if url.isprintable() else _BREAKS.sub("", url.strip(_BLANKS))
+    url = request.url
+    if VIA_SPLASH in request.meta and _is_for_splash(request):
+        url = str(request.meta["splash"]["args"]["url"])
+    return url if url.isprintable() and " " not in url else _BREAKS.sub("", url.strip(_BLANKS))
 
 
 def url_on_the_wire(request: Request) -> str | None:
@@ -55,7 +58,7 @@ class Targets:
 
     def user_agent(self, request: Request | None) -> str:
         """The header that Scrapy's own middlewares are going to send."""
-        if request and (header := request.headers.get(b"User-Agent")):
+        if request and (header := last_value(request.headers, USER_AGENT)):
             return header.decode("latin-1")
         if self._default_agent is None:
             settings = self._crawler.settings
