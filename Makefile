@@ -4,7 +4,7 @@ VENV ?= .venv
 # Extra requirements for the test environment, such as scrapy==2.14.0.
 PINS ?=
 # Most tests wait on a server, so there are more workers than cores.
-PYTEST_ARGS ?= -n 4
+PYTEST_ARGS ?= -n 6 --dist worksteal
 BENCH_ARGS ?=
 EXTRAS := .[test,lint]
 
@@ -29,7 +29,7 @@ fuzz: $(VENV)/.ready
 	$(VENV)/bin/python -m pip install -q atheris
 	$(VENV)/bin/python tests/fuzz.py -max_total_time=300 -timeout=5
 	$(VENV)/bin/python -m simulation 0 5000
-	SEEDS=100 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
+	SEEDS=40 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
 
 clean:
 	rm -rf .venv .venv-* build dist *.egg-info

@@ -47,7 +47,17 @@ def test_every_decision_is_recorded_and_judged_again(serve, tmp_path):
 
     digest = hashlib.sha256(FILE.encode()).hexdigest()
     keys = ("allowed", "reason", "line", "sha256", "moved_to")
-    assert {record["url"]: [record[key] for key in keys] for record in read(tmp_path)} == {
+    # Twisted cannot fetch a URL with a user name, so after the clean URL the original is tried.
+    *records, fallback = sorted(read(tmp_path), key=lambda record: record["url"].endswith("?s=1"))
+    assert [fallback[key] for key in ("url", *keys)] == [
+        site.url("/a?s=1"),
+        True,
+        None,
+        2,
+        digest,
+        None,
+    ]
+    assert {record["url"]: [record[key] for key in keys] for record in records} == {
         site.url("/admin"): [True, None, 2, digest, None],
         site.url("/draft"): [False, "noindex", 4, digest, None],
         site.url("/a?s=1"): [True, None, 2, digest, site.url("/a")],
@@ -64,8 +74,8 @@ def test_every_decision_is_recorded_and_judged_again(serve, tmp_path):
 
     done = audit(tmp_path, "--json")
     report = json.loads(done.stdout)
-    assert (done.returncode, report["records"], report["problems"]) == (0, 7, [])
-    assert report["sites"][site.origin] == {"allowed": 2, "noindex": 1, "rewritten": 1, "bypass": 1}
+    assert (done.returncode, report["records"], report["problems"]) == (0, 8, [])
+    assert report["sites"][site.origin] == {"allowed": 3, "noindex": 1, "rewritten": 1, "bypass": 1}
 
 
 # Version 1 as released. Every later release must read this.
