@@ -29,10 +29,10 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
         *,
         start_queue_cls: Any = None,
     ) -> None:
+        self._open_now: OrderedDict[str, _DiskQueue] = OrderedDict()
         if key:
-            open_now: OrderedDict[_DiskQueue, Any] = OrderedDict()
-            downstream_queue_cls = _on_demand(downstream_queue_cls, open_now)
-            start_queue_cls = start_queue_cls and _on_demand(start_queue_cls, open_now)
+            downstream_queue_cls = _on_demand(downstream_queue_cls, self._open_now)
+            start_queue_cls = start_queue_cls and _on_demand(start_queue_cls, self._open_now)
         super().__init__(
             crawler, downstream_queue_cls, key, slot_startprios, start_queue_cls=start_queue_cls
         )
@@ -53,6 +53,12 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
             with suppress(OSError):
                 Path(requests.key).rmdir()
 
+    def close(self) -> dict[str, list[int]]:
+        state = super().close()
+        for queue in list(self._open_now.values()):
+            queue.close()
+        return state
+
 
 def top_priority(requests: Requests) -> int:
     """The highest priority in a queue that is not empty."""
@@ -61,7 +67,7 @@ def top_priority(requests: Requests) -> int:
     return -(requests.curprio or 0)
 
 
-def _on_demand(kind: type, open_now: "OrderedDict[_DiskQueue, Any]") -> type:
+def _on_demand(kind: type, open_now: "OrderedDict[str, _DiskQueue]") -> type:
     return type("OnDemand", (_DiskQueue,), {"_kind": kind, "_open_now": open_now})
 
 
@@ -69,10 +75,13 @@ class _DiskQueue:
     """Closes its files while others are in use, just as between two runs."""
 
     _kind: type
-    _open_now: "OrderedDict[_DiskQueue, Any]"
+    _open_now: "OrderedDict[str, _DiskQueue]"
 
     def __init__(self, crawler: Crawler, key: str) -> None:
         self._crawler, self._key, self._size = crawler, key, 0
+        self._queue: Any = None
+        if key in self._open_now:  # before 2.17 Scrapy drops an empty queue without closing it
+            self._open_now[key].close()
         self._open()
 
     @classmethod
@@ -80,12 +89,13 @@ class _DiskQueue:
         return cls(crawler, key)
 
     def _open(self) -> Any:
-        if self not in self._open_now:
+        if self._queue is None:
             if len(self._open_now) >= MAX_OPEN:
-                next(iter(self._open_now)).close()
-            self._open_now[self] = build_from_crawler(self._kind, self._crawler, self._key)
-        self._open_now.move_to_end(self)
-        return self._open_now[self]
+                next(iter(self._open_now.values())).close()
+            self._queue = build_from_crawler(self._kind, self._crawler, self._key)
+            self._open_now[self._key] = self
+        self._open_now.move_to_end(self._key)
+        return self._queue
 
     def push(self, request: Request) -> None:
         self._open().push(request)
@@ -94,9 +104,10 @@ class _DiskQueue:
         return self._open().pop()
 
     def close(self) -> None:
-        if self in self._open_now:
-            self._size = len(self)
-            self._open_now.pop(self).close()
+        if self._queue is not None:
+            queue, self._queue, self._size = self._queue, None, len(self._queue)
+            del self._open_now[self._key]
+            queue.close()
 
     def __len__(self) -> int:
-        return len(self._open_now[self]) if self in self._open_now else self._size
+        return self._size if self._queue is None else len(self._queue)
