@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import select
 import socket
 import ssl
 import struct
@@ -19,6 +20,10 @@ import redis
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from h2.config import H2Configuration
+from h2.connection import H2Connection
+from h2.events import RequestReceived
+from h2.exceptions import StreamClosedError
 
 
 def robots(text):
@@ -37,6 +42,10 @@ class Reply:
     reset: bool = False
 
 
+TUNNEL = Reply()
+"""A proxy's yes to CONNECT. It leads to that port on this machine."""
+
+
 def redirect(location, status=302):
     return Reply("", status, {"Location": location})
 
@@ -47,6 +56,7 @@ class Hit:
     method: str
     path: str
     headers: object
+    body: bytes = b""
 
 
 class Server:
@@ -60,15 +70,16 @@ class Server:
         self.routes = {"/robots.txt": robots_txt or Reply("no such file", 404), **(routes or {})}
         self.page = page or Reply()
         self.hits = []
+        self.broken_handshakes = 0
         self.closed = threading.Event()
         self._http = (_Http6 if ":" in host else _Http)(
             ("::1" if ":" in host else "127.0.0.1", port)
         )
         self._http.owner = self
-        self._http.tls = _tls_context() if tls else None
+        self._http.tls = _tls_context(tls == "h2") if tls else None
         self.host, self.port = host, self._http.server_address[1]
         name = f"[{host}]" if ":" in host else host
-        self.origin = f"http{'s' * tls}://{name}:{self.port}"
+        self.origin = f"http{'s' * bool(tls)}://{name}:{self.port}"
         threading.Thread(target=self._http.serve_forever, args=(0.02,), daemon=True).start()
 
     def url(self, path="/"):
@@ -130,8 +141,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         owner = self.server.owner
-        reply = owner.answer(Hit(time.monotonic(), self.command, self.path, self.headers))
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        hit = Hit(time.monotonic(), self.command, self.path, self.headers)
+        hit.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        reply = owner.answer(hit)
+        if reply is TUNNEL:
+            self._tunnel()
+            return
         if owner.closed.wait(reply.delay) or reply.reset:
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.close_connection = True
@@ -153,6 +168,14 @@ class _Handler(BaseHTTPRequestHandler):
             if owner.closed.is_set():
                 break
             self.wfile.write(chunk)
+
+    def _tunnel(self):
+        self.close_connection = True
+        with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while data := (end := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[end].sendall(data)
 
     do_HEAD = do_POST = do_CONNECT = do_GET
 
@@ -177,8 +200,16 @@ class _Http(ThreadingHTTPServer):
                 super().finish_request(request, client_address)
                 return
             time.sleep(getattr(self.owner, "handshake_delay", 0))
+            if self.owner.broken_handshakes:
+                self.owner.broken_handshakes -= 1
+                request.recv(1)
+                request.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return
             with self.tls.wrap_socket(request, server_side=True) as secured:
-                super().finish_request(secured, client_address)
+                if secured.selected_alpn_protocol() == "h2":
+                    _serve_http2(secured, self.owner)
+                else:
+                    super().finish_request(secured, client_address)
 
     def shutdown_request(self, request):
         self.close_request(request)
@@ -188,7 +219,36 @@ class _Http6(_Http):
     address_family = socket.AF_INET6
 
 
-def _tls_context():
+def _serve_http2(connection, owner):
+    """One reply at a time."""
+    peer = H2Connection(H2Configuration(client_side=False, header_encoding="utf-8"))
+    peer.initiate_connection()
+    asked = []
+
+    def listen():
+        connection.sendall(peer.data_to_send())
+        if not (data := connection.recv(65536)):
+            raise ConnectionError
+        asked.extend(e for e in peer.receive_data(data) if isinstance(e, RequestReceived))
+
+    while True:
+        while not asked:
+            listen()
+        stream, headers = asked[0].stream_id, dict(asked.pop(0).headers)
+        reply = owner.answer(Hit(time.monotonic(), "h2", headers[":path"], headers))
+        body = reply.body.encode() if isinstance(reply.body, str) else reply.body
+        with contextlib.suppress(StreamClosedError):
+            peer.send_headers(stream, [(":status", str(reply.status))])
+            for chunk in [body] if isinstance(body, bytes) else body:
+                while chunk:
+                    while not (room := min(peer.local_flow_control_window(stream), 16384)):
+                        listen()
+                    peer.send_data(stream, chunk[:room])
+                    chunk = chunk[room:]
+            peer.end_stream(stream)
+
+
+def _tls_context(http2):
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
     now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(days=1)
@@ -198,6 +258,7 @@ def _tls_context():
     )
     pem = serialization.Encoding.PEM
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["h2"] * http2 + ["http/1.1"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "server.pem")
         path.write_bytes(
@@ -212,12 +273,12 @@ PASSWORD = "s3cret-word"
 
 
 class RedisServer:
-    def __init__(self, program, folder):
+    def __init__(self, program, folder, **options):
         self.port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
         self.settings = {"REP_REDIS_URL": self.url}
         self.client = redis.Redis.from_url(self.url)
-        options = {"port": self.port, "bind": "127.0.0.1", "save": "", "dir": folder}
+        options |= {"port": self.port, "bind": "127.0.0.1", "save": "", "dir": folder}
         options["requirepass"] = PASSWORD
         self._command = [program, *(str(x) for k, v in options.items() for x in (f"--{k}", v))]
 

@@ -29,6 +29,8 @@ class Sharing:
         self.is_up = True
         self.on_change: Callable[[bool], object] = bool
         self._store: Store = RedisStore(redis_url) if redis_url else _IN_THIS_PROCESS
+        if self._store.warning:
+            report.log(logging.WARNING, self._store.warning)
         self._worker = uuid4().hex
         self._lifetime = lifetime
         self._report = report

@@ -68,6 +68,8 @@ class Unavailable(Exception):
 
 class Store(Protocol):
     name: str
+    warning: str | None
+    """What the user should know of it at start."""
     blocks: bool
     """Its calls do I/O, and so belong in a thread."""
 

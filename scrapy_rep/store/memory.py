@@ -32,6 +32,7 @@ class _Table:
 
 class MemoryStore:
     name = "memory"
+    warning: str | None = None
     blocks = False
 
     def __init__(self, clock: Callable[[], float]) -> None:

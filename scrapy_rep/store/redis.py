@@ -1,6 +1,7 @@
 """The store of a fleet. Workers of every release share its keys and values."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import ceil
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -91,14 +92,37 @@ class RedisStore:
                 # Once, for a connection that the server closed while it was idle.
                 retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
             )
+            # The URL's own options win over these, and documents are bytes.
+            self._client.connection_pool.connection_kwargs["decode_responses"] = False
+            self.warning = self._inspect(redis.ResponseError)
             self.apply("", [PROBE])
         except (ValueError, TypeError):  # their messages quote parts of the URL
             raise ValueError(
                 "REP_REDIS_URL is not a valid Redis URL; percent-encode any / ? # or @ in its"
                 " password"
             ) from None
-        except Unavailable as error:
-            raise ConnectionError(f"REP_REDIS_URL: cannot use {self.name}: {error}") from None
+        except (Unavailable, redis.RedisError) as error:
+            cause = error if isinstance(error, Unavailable) else self._describe(error)
+            raise ConnectionError(f"REP_REDIS_URL: cannot use {self.name}: {cause}") from None
+
+    def _inspect(self, not_told: type[Exception]) -> str | None:
+        info: Any = {}
+        with suppress(not_told):  # a managed Redis may not allow INFO
+            info = self._client.info()
+        if info.get("cluster_enabled"):
+            raise Unavailable("it is in cluster mode, which is not supported. Use a single server.")
+        if (policy := info.get("maxmemory_policy", "noeviction")) == "noeviction":
+            return None
+        return (
+            f"{self.name} has the maxmemory-policy {policy}, so it may evict delays and pauses."
+            " Each worker still keeps its own, but the fleet may go too fast. Use noeviction."
+        )
+
+    def _describe(self, error: Exception) -> str:
+        message = f"{type(error).__name__}: {error}"
+        for secret in filter(None, self._secrets):
+            message = message.replace(secret, "***")
+        return message
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         keys = []
@@ -110,10 +134,7 @@ class RedisStore:
         try:
             replies = self._client.eval(_SCRIPT, len(keys) + 1, *keys, _SNOOZES, *arguments, worker)
         except Exception as error:
-            message = f"{type(error).__name__}: {error}"
-            for secret in filter(None, self._secrets):
-                message = message.replace(secret, "***")
-            raise Unavailable(message) from None
+            raise Unavailable(self._describe(error)) from None
         return list(map(_read, operations, replies))
 
     def close(self) -> None:

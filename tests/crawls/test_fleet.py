@@ -8,7 +8,7 @@ from scrapy import Request
 from scrapy_redis.spiders import RedisSpider
 
 from ..crawling import Crawl, Probe, crawl
-from ..servers import PASSWORD, Reply, free_port, gaps, robots, wait_until
+from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, robots, wait_until
 
 
 def test_three_processes_make_one_fetch_and_no_short_gap(serve, store):
@@ -205,3 +205,40 @@ def test_a_worker_that_stalls_does_not_use_a_turn_that_has_lapsed(serve, store):
     steady.result()
     assert len(site.pages) == 11
     assert min(gaps(site)) >= 0.5
+
+
+def test_a_cluster_stops_the_crawl_at_start(serve, store, tmp_path):
+    options = {"cluster-enabled": "yes", "cluster-port": free_port()}
+    node, site = RedisServer(store.process.args[0], tmp_path, **options), serve()
+    node.start()
+    try:
+        node.client.execute_command("CLUSTER ADDSLOTS", *range(16384))
+        assert "in cluster mode" in crawl([site.url()], node.settings, may_fail=True).failure
+    finally:
+        node.stop()
+    assert site.paths == []
+
+
+def test_decode_responses_in_the_url_does_no_harm(serve, store):
+    site = serve(Reply(robots("Disallow: /p0; Crawl-delay: 0.05").encode() + b"# \xff"))
+    for _ in range(2):
+        result = crawl(site.urls(2), {"REP_REDIS_URL": store.url + "?decode_responses=True"})
+        assert (result.urls, result.reasons) == ([site.url("/p1")], ["disallow"])
+    assert site.robots_fetches == 1
+
+
+def test_a_redis_that_loses_keys_is_warned_of_and_speeds_no_worker_up(serve, store):
+    store.client.config_set("maxmemory-policy", "allkeys-lru")
+    site = serve("Crawl-delay: 0.2", {"/p1": [Reply("", 429, {"Retry-After": "1.5"}), Reply()]})
+    worker = Crawl(site.urls(5), store.settings)
+    wait_until(lambda: store.client.flushall() and len(site.pages) == 6)
+    assert len(worker.result().logged("maxmemory-policy allkeys-lru", "WARNING")) == 1
+    assert min(gaps(site)) >= 0.2
+    assert gaps(site)[site.paths.index("/p1")] >= 1.5
+
+
+def test_a_socket_that_fails_is_named(serve, tmp_path):
+    settings = {"REP_REDIS_URL": f"unix://:{PASSWORD}@{tmp_path}/none.sock"}
+    failure = crawl([serve().url()], settings, may_fail=True).failure
+    assert f"Redis at {tmp_path}/none.sock" in failure
+    assert PASSWORD not in failure
