@@ -166,8 +166,8 @@ class Crawl:
             self.kill()
         print(*(f"{level} [{name}] {text}" for name, level, text in result.log[-150:]), sep="\n")
         if not may_fail:
-            assert not result.failure
-            assert not result.crashes
+            assert not result.failure, result.failure
+            assert not result.crashes, result.crashes
         return result
 
     def kill(self):

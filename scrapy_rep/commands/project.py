@@ -18,7 +18,6 @@ from ..crawl.addon import Addon, is_chosen
 from ..crawl.lifetime import Event
 from ..crawl.middleware import runtime_of
 from ..crawl.robots.decompress import read_body
-from ..crawl.robots.route import Route
 from ..crawl.targets import Targets
 from ..policy.outcome import Answer
 from ..policy.settings import SITES, Policies, Policy
@@ -147,7 +146,7 @@ async def _fetch_all(
     async def work(done: Event) -> None:
         try:
             for target in pending:
-                route = Route.of(Request(target.origin), run.targets.user_agent(None), ())
+                route = run.targets.route(Request(target.origin), target.policy)
                 answer = await run.fetcher.fetch(target, route)
                 if not run.lifetime.closing:
                     answers[target.origin] = answer

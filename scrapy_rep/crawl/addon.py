@@ -1,12 +1,18 @@
 """The one line that turns it all on."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings
+from scrapy.utils.misc import load_object
+from scrapy.utils.python import global_object_name
+
+import scrapy_rep
 
 from ..policy.settings import is_dry_run
-from .seam.engine import has_default_scheduler
+from .seam.engine import enabled_downloader_middlewares, has_default_scheduler
 
 BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 
@@ -24,7 +30,7 @@ class Addon:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
         self._replace_built_in(settings)
         middlewares = settings.getdict("SPIDER_MIDDLEWARES")
-        if not any(_is_ours(key, "RepSpiderMiddleware") for key in middlewares):
+        if not _orders(middlewares, "RepSpiderMiddleware"):
             middlewares["scrapy_rep.RepSpiderMiddleware"] = _SPIDER_ORDER
             _replace(settings, "SPIDER_MIDDLEWARES", middlewares)
         if (
@@ -37,8 +43,8 @@ class Addon:
 
     def _replace_built_in(self, settings: BaseSettings) -> None:
         middlewares = settings.getdict("DOWNLOADER_MIDDLEWARES")
-        ours = [order for key, order in middlewares.items() if _is_ours(key, "RepMiddleware")]
-        if None in ours:  # the user has taken ours out, so Scrapy's own stays
+        ours = _orders(middlewares, "RepMiddleware")
+        if set(ours) == {None}:  # the user has taken ours out, so Scrapy's own stays
             return
         order = settings.getdict("DOWNLOADER_MIDDLEWARES_BASE").get(BUILT_IN)
         for key in (BUILT_IN, RobotsTxtMiddleware):
@@ -55,9 +61,37 @@ def is_chosen(settings: BaseSettings, name: str) -> bool:
     return (settings.getpriority(name) or 0) > SETTINGS_PRIORITIES["addon"]
 
 
-def _is_ours(key: object, name: str) -> bool:
-    path = f"{key.__module__}.{key.__name__}" if isinstance(key, type) else str(key)
-    return path.startswith("scrapy_rep.") and path.endswith("." + name)
+def check_company(settings: BaseSettings) -> None:
+    """Only one middleware can be in charge of robots.txt."""
+    enabled = [_class_of(key) for key in enabled_downloader_middlewares(settings)]
+    if RobotsTxtMiddleware in enabled:
+        raise ValueError(
+            "scrapy_rep.RepMiddleware replaces Scrapy's own robots.txt middleware. Add this line"
+            f' to DOWNLOADER_MIDDLEWARES: "{BUILT_IN}": None'
+        )
+    if len(ours := [cls for cls in enabled if issubclass(cls, scrapy_rep.RepMiddleware)]) > 1:
+        names = " and ".join(map(global_object_name, ours))
+        raise ValueError(f"DOWNLOADER_MIDDLEWARES has both {names}. Take one of them out.")
+    for theirs in (cls for cls in enabled if issubclass(cls, RobotsTxtMiddleware)):
+        logging.getLogger("scrapy_rep").warning(
+            "%s extends Scrapy's robots.txt middleware and runs beside ours, so robots.txt is"
+            " fetched twice and whatever either refuses is refused. Take it out of"
+            " DOWNLOADER_MIDDLEWARES; REP_SITES can exempt a site or change its settings.",
+            global_object_name(theirs),
+        )
+
+
+def _class_of(key: Any) -> type:
+    with suppress(Exception):  # Scrapy reports it, unless it is disabled
+        if isinstance(found := load_object(key), type):
+            return found
+    return object
+
+
+def _orders(middlewares: dict[Any, int | None], name: str) -> list[int | None]:
+    """Where the project has put one of our classes, or a subclass of its own."""
+    ours, found = getattr(scrapy_rep, name), [(_class_of(k), v) for k, v in middlewares.items()]
+    return [at for cls, at in found if cls is ours or (issubclass(cls, ours) and at is not None)]
 
 
 def _replace(settings: BaseSettings, name: str, value: dict[Any, Any]) -> None:

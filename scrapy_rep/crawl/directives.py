@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
-from scrapy.http import HtmlResponse, Response
+from scrapy.http import Response
 
 from ..policy.judgement import Judged
 from ..policy.settings import Policy
 from ..protocol.agents import robot_names
 from ..protocol.page import read_page_rules
 from ..protocol.robots import RobotsTxt
+from .neighbours import is_html
 
 JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
 """Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
@@ -68,7 +70,7 @@ def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime
     names = robot_names(robot)
     headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
     tags = []
-    if isinstance(response, HtmlResponse):
+    if is_html(response):
         tags = _meta_contents(response, ("robots", *names))
     flags, until = read_page_rules(headers, tags, names)
     if until and until <= datetime.now(timezone.utc):
@@ -76,7 +78,7 @@ def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime
     return flags, until
 
 
-def _meta_contents(response: HtmlResponse, names: tuple[str, ...]) -> list[str]:
+def _meta_contents(response: Any, names: tuple[str, ...]) -> list[str]:
     # Most pages have no such tag, and a scan of the bytes costs far less than parsing them.
     body = response.text.encode() if b"\0" in response.body[:64] else response.body
     if not any(name in names for name in _meta_names(body)):

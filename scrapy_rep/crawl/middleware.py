@@ -1,36 +1,37 @@
 """The second leg of a request's way: from the downloader middleware to the wire, and out."""
 
 import logging
+from collections.abc import Awaitable
 from dataclasses import replace
 from functools import partial
 from time import time
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from ..policy.judgement import OVERLOAD, Judged, judge
+from ..policy.judgement import OVERLOAD, Decision, Judged, judge
 from ..policy.settings import Policies
 from ..policy.snapshot import Snapshot
 from ..politeness.lines import Wait
 from ..politeness.ticket import ADMITTED, PARKED, REQUEUED
 from ..protocol.robots import RobotsTxt
-from ..reporting.log import SiteReport
-from .addon import BUILT_IN
+from ..reporting.log import SiteReport, shown
+from .addon import check_company
 from .directives import JUDGED
 from .driver import RequestTicket
 from .errors import Interrupted
+from .neighbours import VIA_SPLASH, is_for_splash
 from .requeue import filter_again, unfiltered_once
 from .rewriting.trail import drop_copied_trail, fresh_move
 from .robots.sites import Site
 from .robots.transfer import ATTEMPT
 from .runtime import Runtime
-from .seam.engine import Download, Result, enabled_downloader_middlewares
+from .seam.engine import Download, Result
 from .seam.headers import USER_AGENT, last_value
-from .targets import VIA_SPLASH, page_url, url_on_the_wire
+from .targets import page_url, url_on_the_wire
 
 logger = logging.getLogger("scrapy_rep")
 
@@ -44,12 +45,7 @@ class RepMiddleware:
         if not policies.base.obey:
             logger.info("ROBOTSTXT_OBEY is False, so scrapy-rep is off: robots.txt is not obeyed.")
             raise NotConfigured
-        enabled = enabled_downloader_middlewares(crawler.settings)
-        if BUILT_IN in enabled or RobotsTxtMiddleware in enabled:
-            raise ValueError(
-                "scrapy_rep.RepMiddleware replaces Scrapy's own robots.txt middleware. Add this"
-                f' line to DOWNLOADER_MIDDLEWARES: "{BUILT_IN}": None'
-            )
+        check_company(crawler.settings)
         self._runtime = Runtime(crawler, policies)
         self._way = _Way(self._runtime)
         crawler.signals.connect(self._way.start, signals.spider_opened)
@@ -72,6 +68,11 @@ class RepMiddleware:
             run.note_error(request, error)
             raise
         return self._way.turn_back(ticket) if ticket.phase is REQUEUED else moved
+
+    def process_response(
+        self, request: Request, response: Response
+    ) -> Response | Awaitable[Response]:
+        return response if response.url == request.url else self._way.landed(request, response)
 
 
 class _Way:
@@ -193,6 +194,7 @@ class _Way:
         if not ticket or ticket.phase is not ADMITTED:
             return await run.wire.send_stray(request, download)
         if ATTEMPT in request.meta:
+            download = run.engine.streaming(request, download)
             return await run.transfers.run(request, download, partial(run.wire.send, ticket))
         if ticket.judged:
             self._judge_as_sent(ticket, ticket.judged)
@@ -203,6 +205,13 @@ class _Way:
         assert ticket.origin and first.snapshot and first.decision
         request, site, robots = ticket.request, ticket.origin.site, first.snapshot.robots
         if site and site.replay and site.disown(first.snapshot):
+            raise Interrupted
+        if (
+            "splash" in request.meta
+            and not is_for_splash(request)
+            and page_url(request) != request.url
+        ):
+            del request.meta["splash"]  # no middleware has acted on it, so its own URL is fetched
             raise Interrupted
         url, sent = url_on_the_wire(request), last_value(request.headers, USER_AGENT)
         robot = first.policy.robot_name or sent.decode("latin-1")
@@ -221,8 +230,31 @@ class _Way:
             self._conclude(ticket, site.report, again, url, now)
         else:
             self._run.record(now, url, again)
-            marks = tuple({*first.decision.marks, *decision.marks})
-            JUDGED[request] = first._replace(decision=first.decision._replace(marks=marks))
+            _add_marks(request, decision)
+
+    async def landed(self, request: Request, response: Response) -> Response:
+        """A browser or an API has followed redirects by itself. A banned page goes no further."""
+        run, first, url = self._run, JUDGED.get(request), response.url
+        target = run.targets.of_url(url)
+        if not (first and first.snapshot and target) or target.bypass:
+            return response
+        if url.partition("#")[0] == page_url(request).partition("#")[0]:
+            return response
+        meta = {key: value for key, value in request.meta.items() if key != "splash"}
+        there = Request(url, headers=request.headers, meta=meta)
+        site, rules = await run.sites.look_up(there, target, any_copy="cached" in response.flags)
+        # It is too late for what is about when and where to fetch.
+        policy = replace(site.policy, crawl_delay=False, visit_time="ignore")
+        for robot in dict.fromkeys((first.robot, run.targets.robot(request, policy))):
+            decision = judge(rules, policy, url, robot, now := time())
+            judged = Judged(policy, robot, rules, decision)
+            run.record(now, url, judged)
+            _add_marks(request, decision)
+            if decision.reason and (message := site.report.decided(judged, url, None)):
+                if policy.dry_run:
+                    break
+                raise run.refusal(request, judged, f"{message}, after a redirect to {shown(url)}")
+        return response
 
     def turn_back(self, ticket: RequestTicket) -> Request:
         """What to return for a request to come round again."""
@@ -259,6 +291,13 @@ class _Way:
         self._run.start_closing()
 
 
+def _add_marks(request: Request, more: Decision) -> None:
+    judged = JUDGED[request]
+    assert judged.decision
+    marks = tuple({*judged.decision.marks, *more.marks})
+    JUDGED[request] = judged._replace(decision=judged.decision._replace(marks=marks))
+
+
 def runtime_of(crawler: Crawler) -> Runtime | None:
     middleware = crawler.get_downloader_middleware(RepMiddleware)
     return middleware._runtime if middleware else None
@@ -276,12 +315,4 @@ async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:
     if not (target := run.targets.of(request)):
         raise ValueError(f"Only http and https URLs have a robots.txt, not {url!r}")
     middleware._way.start()
-    ticket = run.driver.arrive(request, target._replace(bypass=False))
-    try:
-        while not (snapshot := run.sites.find(ticket, any_copy=True)[1]):
-            if ticket.phase is REQUEUED:
-                raise Interrupted
-            await run.driver.resumed(ticket)
-        return snapshot.robots
-    finally:
-        run.driver.finish(request)
+    return (await run.sites.look_up(request, target, any_copy=True))[1].robots

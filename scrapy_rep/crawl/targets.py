@@ -10,9 +10,9 @@ from scrapy.utils.python import to_unicode
 
 from ..policy.settings import Policies, Policy
 from ..policy.targets import Target
+from .neighbours import adapt_to_zyte, is_for_splash, splash_page
+from .robots.route import Route
 from .seam.headers import USER_AGENT, last_value
-
-VIA_SPLASH = "_rep_via_splash"
 
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.I).match
 _BLANKS = "".join(map(chr, range(0x21)))
@@ -20,23 +20,16 @@ _BREAKS = re.compile("[\t\r\n]")
 _EMPTY_PART = re.compile(r"[;?](?:#|$)|;\?").search
 
 
-def _is_for_splash(request: Request) -> bool:
-    """scrapy-splash turns a request into one to its own server."""
-    return VIA_SPLASH in request.meta and bool(request.meta.get("_splash_processed"))
-
-
 def page_url(request: Request) -> str:
     """The page that will be fetched, without what URL parsers drop from a ``verbatim_url``."""
-    url = request.url
-    if VIA_SPLASH in request.meta and _is_for_splash(request):
-        url = str(request.meta["splash"]["args"]["url"])
+    url = splash_page(request) if "splash" in request.meta else request.url
     return url if url.isprintable() and " " not in url else _BREAKS.sub("", url.strip(_BLANKS))
 
 
 def url_on_the_wire(request: Request) -> str | None:
     """Twisted leaves out a ";" or "?" with nothing after it. Return the URL if that changes it."""
     url = request.url
-    is_changed = (";" in url or "?" in url) and _EMPTY_PART(url) and not _is_for_splash(request)
+    is_changed = (";" in url or "?" in url) and _EMPTY_PART(url) and not is_for_splash(request)
     return urlparse(page_url(request)).geturl() if is_changed else None
 
 
@@ -53,7 +46,7 @@ class Targets:
 
     def of(self, request: Request) -> Target | None:
         # On its own request scrapy-splash sets dont_obey_robotstxt, which is not the user's word.
-        bypass = bool(request.meta.get("dont_obey_robotstxt")) and not _is_for_splash(request)
+        bypass = bool(request.meta.get("dont_obey_robotstxt")) and not is_for_splash(request)
         return self.of_url(page_url(request), bypass)
 
     def user_agent(self, request: Request | None) -> str:
@@ -69,6 +62,11 @@ class Targets:
             agent = agent[-1] if isinstance(agent, list | tuple) else agent
             self._default_agent = to_unicode(agent or "", "latin-1")
         return self._default_agent
+
+    def route(self, page: Request, policy: Policy) -> Route:
+        route = Route.of(page, self.user_agent(page), policy.fetch_meta)
+        adapt_to_zyte(route, self._crawler.settings, page)
+        return route
 
     def robot(self, request: Request | None, policy: Policy) -> str:
         """The name by which the robot's group is chosen."""

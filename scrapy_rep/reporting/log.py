@@ -50,7 +50,7 @@ _REMEDIES = {
 _ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED)
 
 
-def _shown(url: str) -> str:
+def shown(url: str) -> str:
     return printable(without_credentials(url))
 
 
@@ -186,7 +186,7 @@ class SiteReport:
             if self._is_first("conflict"):
                 self._log(
                     logging.WARNING,
-                    f"Fetching {_shown(url)}, which the first match allows"
+                    f"Fetching {shown(url)}, which the first match allows"
                     f" ({cite(decision.verdict)}) and RFC 9309's longest match refuses"
                     f' ({cite(decision.conflict)}). REP_MODE = "cautious" refuses such URLs.',
                 )
@@ -198,7 +198,7 @@ class SiteReport:
         summary.sites.add(self._target.origin)
         summary.rules.add(f"{self._target.origin} {why}")
         message = f"Forbidden by robots.txt ({reason}): {why}"
-        line, level = f"{message}: {_shown(url)}", logging.DEBUG
+        line, level = f"{message}: {shown(url)}", logging.DEBUG
         if self._is_first(reason):
             line = f"{line} - {_REMEDIES[reason]}"
             level = logging.INFO if reason in _ROUTINE else logging.WARNING
@@ -210,7 +210,7 @@ class SiteReport:
         origin, to_mirror = self._target.origin, url == decision.mirror_url
         self._count("host/rewritten" if to_mirror else "clean_param/rewritten")
         if to_mirror and self._is_first("host"):
-            message = f"{origin} prefers a mirror (REP_PREFER_HOST): moving to {_shown(url)}"
+            message = f"{origin} prefers a mirror (REP_PREFER_HOST): moving to {shown(url)}"
             self._log(logging.INFO, message)
         elif not to_mirror and self._is_first("clean_param"):
             self._log(
@@ -249,6 +249,6 @@ class SiteReport:
         if self._is_first(f"page {mark}"):
             self._log(
                 logging.INFO,
-                f"Dropping the {what} of {mark} pages, such as {_shown(url)}, as"
+                f"Dropping the {what} of {mark} pages, such as {shown(url)}, as"
                 ' REP_PAGE_DIRECTIVES is "obey".',
             )

@@ -40,8 +40,11 @@ def test_robots_txt_is_plain_http_a_banned_page_never_opens_and_the_delay_holds(
     assert min(gaps(site)) >= 0.5
 
 
-def test_the_browsers_own_requests_are_beyond_sight_as_the_docs_say(serve, browser):
+def test_the_browsers_own_requests_are_beyond_sight_but_a_banned_page_goes_no_further(
+    serve, browser
+):
     routes = {"/hop": redirect("/no/page"), "/no/page": '<html><img src="/no/image"></html>'}
     site = serve("Disallow: /no", routes)
-    assert not crawl(in_browser([site.url("/hop")]), browser).errors
+    result = crawl(in_browser([site.url("/hop")]), browser)
+    assert (result.pages, result.reasons) == ([], ["disallow"])
     assert {"/no/page", "/no/image"} <= set(site.pages)

@@ -89,6 +89,39 @@ def test_by_hand_with_the_built_in_still_on_stops_and_shows_the_line(serve):
     assert site.paths == []
 
 
+class Ours(scrapy_rep.RepMiddleware):
+    pass
+
+
+class Theirs(RobotsTxtMiddleware):
+    pass
+
+
+@pytest.mark.parametrize(
+    "middlewares",
+    [{Ours: 100}, {f"{__name__}.Ours": 90, "scrapy_rep.RepMiddleware": None}, {Ours: None}],
+)
+def test_a_projects_subclass_of_ours_is_the_only_one(serve, middlewares):
+    site = serve("Disallow: /p0")
+    result = crawl(site.urls(2), {"DOWNLOADER_MIDDLEWARES": middlewares}, Order)
+    assert (site.paths, result.reasons) == (["/robots.txt", "/p1"], ["disallow"])
+    expected = ["RepMiddleware" if middlewares == {Ours: None} else "Ours"]
+    assert [name for name in result.notes if name.startswith(("Rep", "Ours", "Robots"))] == expected
+
+
+def test_two_of_ours_stop_the_crawl(serve):
+    site, both = serve(), {"DOWNLOADER_MIDDLEWARES": {Ours: 90, "scrapy_rep.RepMiddleware": 100}}
+    assert "Take one of them out" in crawl([site.url()], both, may_fail=True).failure
+    assert site.paths == []
+
+
+def test_a_projects_subclass_of_scrapys_is_warned_of(serve):
+    site = serve("Disallow: /p0")
+    result = crawl(site.urls(2), {"DOWNLOADER_MIDDLEWARES": {Theirs: 101}})
+    [warning] = result.logged("Theirs extends Scrapy's", "WARNING")
+    assert ("Take it out" in warning, site.pages) == (True, ["/p1"])
+
+
 class Order(Probe):
     def parse(self, response):
         middlewares = self.crawler.engine.downloader.middleware.middlewares

@@ -199,38 +199,6 @@ def test_other_schemes_are_left_alone(tmp_path):
     assert "robotstxt/request_count" not in result.stats
 
 
-class Rendering:
-    """What scrapy-splash does: replace a request by an exempt POST to its own server."""
-
-    def process_request(self, request):
-        if "splash" not in request.meta or request.meta.get("_splash_processed"):
-            return None
-        request.meta.update(_splash_processed=True, dont_obey_robotstxt=True)
-        url = request.meta["splash"]["splash_url"]
-        return request.replace(url=url, method="POST", body=request.meta["splash"]["args"]["url"])
-
-
-def test_a_splash_request_keeps_its_pages_rules_and_pace(serve):
-    site = serve("Disallow: /p0; Crawl-delay: 0.2; Clean-param: s; Nosnippet: /", host="a.test")
-    splash = serve(host="splash.test")
-    requests = [
-        {
-            "url": url,
-            "meta": {"splash": {"args": {"url": url}, "splash_url": splash.url("/render")}},
-        }
-        for url in (url + "?s=1" for url in site.urls(4))
-    ]
-    settings = {"DOWNLOADER_MIDDLEWARES": {Rendering: 725}}
-    settings["DEFAULT_REQUEST_HEADERS"] = {"Authorization": "for Splash"}
-    result = crawl(requests, settings)
-    assert (site.paths, splash.paths) == (["/robots.txt"], ["/render"] * 3)
-    assert "Authorization" not in site.hits[0].headers
-    assert min(gaps(site, splash)) >= 0.2
-    assert result.reasons == ["disallow"]
-    assert all(page.directives.nosnippet for page in result.pages)
-    assert "rep/clean_param/rewritten" not in result.stats
-
-
 def test_a_cached_copy_stays_cut_until_the_limit_is_raised(serve, tmp_path):
     site = serve(Reply("# padding\n" * 50 + robots("Disallow: /p0")))
     for _ in range(2):

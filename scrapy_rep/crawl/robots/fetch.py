@@ -150,7 +150,7 @@ class Fetcher:
             "download_maxsize": attempt.target.policy.max_size * 8,
             "handle_httpstatus_all": True,
         }
-        headers = {**attempt.route.headers, "Accept-Encoding": b"gzip, deflate"}
+        headers = dict(attempt.route.headers)
         return Request(
             url, NO_CALLBACK, headers=headers, meta=meta, priority=_PRIORITY, dont_filter=True
         )

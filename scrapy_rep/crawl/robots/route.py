@@ -16,7 +16,7 @@ class Route:
 
     @classmethod
     def of(cls, page: Request, user_agent: str, meta_keys: tuple[str, ...]) -> "Route":
-        headers: dict[str, bytes | None] = {}
+        headers: dict[str, bytes | None] = {"Accept-Encoding": b"gzip, deflate"}
         if user_agent:
             headers["User-Agent"] = user_agent.encode("latin-1", "replace")
         # A proxy from the environment is chosen again for each URL.

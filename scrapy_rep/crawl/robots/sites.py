@@ -17,6 +17,7 @@ from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import Target
 from ...politeness.backoff import doubled
 from ...politeness.origins import Origin
+from ...politeness.ticket import REQUEUED
 from ...protocol.lines import Line
 from ...protocol.robots import RobotsTxt
 from ...reporting.log import Report
@@ -149,8 +150,7 @@ class Sites:
             site.routes = Routes()
             self._driver.tell(self._frontier.loading, origin)
         if site.routes:
-            agent = self._targets.user_agent(request)
-            site.routes.offer(Route.of(request, agent, target.policy.fetch_meta))
+            site.routes.offer(self._targets.route(request, target.policy))
         if is_starting:
             self._lifetime.spawn(self._load(site, origin, target, request))
         # Once a refresh has failed, the good copy serves while it is tried again.
@@ -158,6 +158,22 @@ class Sites:
             return site, site.snapshot
         self._driver.tell(self._frontier.await_rules, ticket)
         return site, None
+
+    async def look_up(
+        self, request: Request, target: Target, any_copy: bool
+    ) -> tuple[Site, Snapshot]:
+        """The rules for a request that is not going to be sent."""
+        ticket = self._driver.arrive(request, target._replace(bypass=False))
+        try:
+            while True:
+                site, snapshot = self.find(ticket, any_copy)
+                if snapshot:
+                    return site, snapshot
+                if ticket.phase is REQUEUED:
+                    raise Interrupted
+                await self._driver.resumed(ticket)
+        finally:
+            self._driver.finish(request)
 
     def set_floor(
         self, origin: Origin | None, judged: Judged, visited_at: float | None = None

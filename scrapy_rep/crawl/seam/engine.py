@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
-from scrapy import Request, signals
+from scrapy import Request, signals, version_info
 from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.core.engine import ExecutionEngine
@@ -13,17 +13,19 @@ from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.statscollectors import StatsCollector
-from scrapy.utils.misc import load_object
+from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.python.failure import Failure
 
 from . import require
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
+HTTP2_SENDS_BYTES = version_info >= (2, 18)
 MAX_IDLE_CONNECTIONS = 256
 
 Download = Callable[[Request], Awaitable[Response]]
 Result = Response | Request | Failure
 
+_HTTP11 = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 _ON_THE_ENGINE = (
     "_slot.closing",
     "_slot.inprogress",
@@ -122,6 +124,21 @@ class Engine:
         """The aiohttp and httpx handlers have one pool for all hosts."""
         limits = (getattr(handler, "_pool_size_total", 0) for handler in self._handlers())
         return min(filter(None, limits), default=None)
+
+    def streaming(self, request: Request, download: Download) -> Download:
+        """A way to download that sends ``bytes_received``, by which robots.txt is cut short."""
+        if HTTP2_SENDS_BYTES or not request.url.startswith("https:"):
+            return download
+        handlers = self._engine.downloader.handlers
+        if "H2DownloadHandler" not in [
+            c.__name__ for c in type(handlers._get_handler("https")).__mro__
+        ]:
+            return download
+        # Among the others, it is closed with them.
+        if _HTTP11 not in handlers._handlers:
+            handlers._handlers[_HTTP11] = build_from_crawler(load_object(_HTTP11), self._crawler)
+        send: Download = handlers._handlers[_HTTP11].download_request
+        return send
 
     def trim_connections(self) -> None:
         """Twisted keeps an idle connection to every host for four minutes, each an open file."""

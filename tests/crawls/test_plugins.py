@@ -1,0 +1,176 @@
+"""The real scrapy-zyte-api, scrapy-splash and scrapy-impersonate. The services are stand-ins."""
+
+import json
+from base64 import b64encode
+from urllib.request import ProxyHandler, build_opener
+from urllib.request import Request as Get
+
+import pytest
+import scrapy
+
+from ..crawling import REACTOR, Probe, crawl, scrapy_command
+from ..servers import Reply, gaps, redirect
+from .test_fetching import FILE
+from .test_marks import meta
+
+pytestmark = pytest.mark.skipif(REACTOR != "asyncio", reason="run under the asyncio reactor only")
+
+
+def fetch(url, headers=()):
+    """As a service does: it follows redirects, and any status is an answer."""
+    try:
+        return build_opener(ProxyHandler({})).open(Get(url, headers=dict(headers)))
+    except OSError as error:
+        return error
+
+
+def as_json(value):
+    return Reply(json.dumps(value), headers={"Content-Type": "application/json"})
+
+
+def zyte_api(hit):
+    """POST /extract answers with the outputs that were asked for, and no others."""
+    asked = json.loads(hit.body)
+    with fetch(asked["url"]) as page:
+        body = page.read()
+    outputs = {
+        "browserHtml": body.decode(),
+        "httpResponseBody": b64encode(body).decode(),
+        "httpResponseHeaders": [{"name": k, "value": v} for k, v in page.headers.items()],
+        "product": {"url": page.url},
+    }
+    answer = {name: value for name, value in outputs.items() if asked.get(name)}
+    return as_json({**answer, "url": page.url, "statusCode": page.status})
+
+
+@pytest.fixture
+def zyte(serve):
+    api = serve(page=zyte_api)
+    api.settings = {
+        "ADDONS": {"scrapy_rep.Addon": 100, "scrapy_zyte_api.Addon": 500},
+        "ZYTE_API_KEY": "key",
+        "ZYTE_API_URL": api.url(),
+    }
+    return api
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"ZYTE_API_AUTOMAP_PARAMS": {"product": True, "geolocation": "IE"}},
+        {"ZYTE_API_AUTOMAP_PARAMS": {"browserHtml": True}, "AUTOTHROTTLE_ENABLED": True},
+        {"ZYTE_API_SESSION_ENABLED": True, "ZYTE_API_SESSION_POOL_SIZE": 1},
+    ],
+    ids=["plain", "product", "browser", "sessions"],
+)
+def test_zyte_api_gives_robots_txt_raw_and_pages_keep_its_rules(serve, zyte, settings):
+    site = serve("Disallow: /p0; Crawl-delay: 0.2")
+    result = crawl(site.urls(3), zyte.settings | settings)
+    assert (result.urls, result.reasons) == (site.urls(3)[1:], ["disallow"])
+    assert set(site.pages) == {"/p1", "/p2"}
+    assert min(gaps(site)) >= 0.2
+    asked = json.loads(zyte.hits[0].body)
+    assert {name for name in asked if asked[name] is True} == {
+        "httpResponseBody",
+        "httpResponseHeaders",
+    }
+    assert not {"session", "geolocation"} & set(asked)
+    assert not [
+        line for name, level, line in result.log if "robots.txt" in line and level == "WARNING"
+    ]
+
+
+def test_a_request_that_keeps_out_of_zyte_api_keeps_its_robots_txt_out(serve, zyte):
+    site = serve("Disallow: /no")
+    crawl([{"url": site.url("/a"), "meta": {"zyte_api_automap": False}}], zyte.settings)
+    assert (site.paths, zyte.paths) == (["/robots.txt", "/a"], [])
+
+
+def test_a_redirect_that_the_service_follows_is_judged_where_it_lands(serve, zyte, tmp_path):
+    other = serve([Reply("", 503), "User-agent: *\nDisallow: /no\nNosnippet: /\n"])
+    hops = {"/1": "/no", "/2": other.url("/no"), "/3": other.url("/yes")}
+    site = serve("Disallow: /no", {path: redirect(to) for path, to in hops.items()})
+    settings = {**zyte.settings, "REP_AUDIT_DIR": str(tmp_path)}
+    result = crawl([site.url(path) for path in hops], settings)
+    assert (result.urls, result.reasons) == ([other.url("/yes")], ["disallow"] * 2)
+    assert result.pages[0].directives.nosnippet
+    assert all("after a redirect to" in error.message for error in result.errors)
+    assert scrapy_command("robots", "audit", tmp_path).returncode == 0
+    dry = crawl([site.url("/1")], {**zyte.settings, "REP_DRY_RUN": True})
+    assert (dry.urls, dry.stats["rep/dry_run/refused/disallow"]) == ([site.url("/no")], 1)
+
+
+def splash_api(hit):
+    with fetch(json.loads(hit.body)["url"]) as page:
+        html = page.read().decode()
+    return Reply(html) if hit.path == "/render.html" else as_json({"url": page.url, "html": html})
+
+
+class Rendering(Probe):
+    def request(self, spec):
+        from scrapy_splash import SplashRequest
+
+        arguments = {"url": spec} if isinstance(spec, str) else spec
+        # Its default slot policy needs a method that Scrapy has removed.
+        return SplashRequest(
+            callback=self.parse, errback=self.failed, slot_policy="scrapy_default", **arguments
+        )
+
+
+@pytest.fixture
+def splash(serve):
+    if scrapy.version_info >= (2, 16):
+        pytest.skip("scrapy-splash cannot be imported from Scrapy 2.16 on")
+    server = serve(page=splash_api, host="splash.test")
+    server.settings = {
+        "SPLASH_URL": server.url(),
+        "DOWNLOADER_MIDDLEWARES": {"scrapy_splash.SplashMiddleware": 725},
+        "REQUEST_FINGERPRINTER_CLASS": "scrapy_splash.SplashRequestFingerprinter",
+    }
+    return server
+
+
+@pytest.mark.promise
+def test_a_splash_request_keeps_its_pages_rules_and_pace(serve, splash):
+    site = serve("Disallow: /p0; Crawl-delay: 0.2; Clean-param: s; Nosnippet: /")
+    settings = {**splash.settings, "DEFAULT_REQUEST_HEADERS": {"Authorization": "for Splash"}}
+    result = crawl([url + "?s=1" for url in site.urls(4)], settings, Rendering)
+    assert (site.robots_fetches, splash.paths) == (1, ["/render.html"] * 3)
+    assert "Authorization" not in site.hits[0].headers
+    assert min(gaps(site)) >= 0.2
+    assert result.reasons == ["disallow"]
+    assert [page.directives.nosnippet for page in result.pages] == [True] * 3
+    assert "rep/clean_param/rewritten" not in result.stats
+
+
+@pytest.mark.parametrize("endpoint", ["render.html", "render.json"])
+def test_meta_tags_count_in_what_splash_renders(serve, splash, endpoint):
+    request = {"url": serve(page=meta("noindex")).url(), "endpoint": endpoint}
+    assert crawl([request], splash.settings, Rendering).pages[0].directives.noindex
+
+
+def test_splash_loads_the_url_in_its_arguments_and_that_is_what_is_judged(serve, splash):
+    site = serve("Disallow: /no", {"/hop": redirect("/no/landed")})
+    requests = [{"url": url, "args": {"url": site.url("/no")}} for url in (site.url("/yes"), None)]
+    requests.append({"url": site.url("/hop"), "endpoint": "render.json"})
+    result = crawl(requests, splash.settings, Rendering)
+    assert (result.reasons, site.pages) == (["disallow"] * 3, ["/hop", "/no/landed"])
+
+
+def test_without_its_middleware_a_splash_request_is_judged_by_its_own_url(serve):
+    site = serve("Disallow: /no")
+    request = {"url": site.url("/no"), "meta": {"splash": {"args": {"url": site.url("/yes")}}}}
+    assert (crawl([request]).reasons, site.pages) == (["disallow"], [])
+
+
+def test_impersonate_gets_robots_txt_as_it_gets_the_page(serve):
+    def for_browsers(body):
+        return lambda hit: Reply(body, 200 if "Chrome" in hit.headers.get("Sec-Ch-Ua", "") else 403)
+
+    site = serve(for_browsers(FILE), page=for_browsers("page"))
+    handlers = {"DOWNLOAD_HANDLERS": {"http": "scrapy_impersonate.ImpersonateDownloadHandler"}}
+    requests = [{"url": site.url(p), "meta": {"impersonate": "chrome"}} for p in ("/yes", "/no")]
+    result = crawl(requests, handlers)
+    assert (result.urls, result.reasons) == ([site.url("/yes")], ["disallow"])
+    assert crawl(requests, {**handlers, "REP_FETCH_META": []}).reasons == ["unauthorized"] * 2
