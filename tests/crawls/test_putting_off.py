@@ -12,6 +12,7 @@ from .test_shutdown import Unserializable
 
 FILE = robots("Disallow: /no")
 QUICK = {"REP_UNREACHABLE_WAIT": 0, "REP_OVERLOAD_WAIT": 1, "CONCURRENT_REQUESTS": 4}
+SLOW = Reply(delay=0.4)  # some Scrapys take a while to close, and must leave pages for later
 TROUBLES = {
     "unreachable": lambda: (Reply("", 503), Reply()),
     "unauthorized": lambda: (Reply("", 403), Reply()),
@@ -28,7 +29,7 @@ class Stopped(Stopping, AllAtOnce):
 @BOTH_WAYS
 @pytest.mark.parametrize("reason", TROUBLES)
 def test_a_job_resumes_into_trouble_and_again_after_it(serve, tmp_path, way, reason):
-    site, other = serve(Reply(FILE)), serve(host="other.test")
+    site, other = serve(Reply(FILE), page=SLOW), serve(host="other.test")
     settings = {**way, **QUICK, "JOBDIR": str(tmp_path)}
     first = crawl(site.urls(20), settings, Stopped)
     left = 20 - len(first.pages)
@@ -58,7 +59,7 @@ def test_a_site_put_off_too_often_is_refused_so_that_the_job_ends(serve, tmp_pat
 
 
 def test_a_page_fetched_starts_the_count_anew(serve, tmp_path):
-    site = serve([Reply("", 503), FILE, Reply("", 503)])
+    site = serve([Reply("", 503), FILE, Reply("", 503)], page=SLOW)
     settings = {**QUICK, "JOBDIR": str(tmp_path), "REP_MAX_DEFERRALS": 2}
     crawl(site.urls(20), settings)
     assert crawl([], settings, Stopping).pages
