@@ -18,7 +18,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 from ..policy import judgement as reasons
 from ..policy.judgement import Judged, grounds
 from ..politeness.lines import Wait
-from ..reporting.log import Report
+from ..reporting.log import NO_FILE, Report, SiteReport
 from ..reporting.words import clock_time, counted
 from .driver import Driver, RequestTicket
 from .lifetime import Lifetime
@@ -78,16 +78,26 @@ class Deferrals:
         if self.is_on:
             self._had_rules.add(_digest(origin))
 
-    def gave_page(self, origin: str) -> None:
-        self._gave_pages.add(_digest(origin))
-        self._runs.pop(origin, None)
+    def gave_page(self, ticket: RequestTicket) -> None:
+        request, origin = ticket.request, ticket.target.origin
+        # One from start_urls is fetched again in every run, and so is no progress.
+        if not (
+            request.dont_filter and request.meta.get("is_start_request") and not ticket.retries
+        ):
+            self._gave_pages.add(_digest(origin))
+            self._runs.pop(origin, None)
+
+    def holds(self, origin: str) -> bool:
+        record = self._driver.frontier.origins.by_name.get(origin)
+        is_queued = record in self._driver.frontier.waiters.deferred
+        return origin in self._put_off and (is_queued or bool(self._put_off[origin].set_aside))
 
     def may_keep(self, ticket: RequestTicket) -> bool:
         """Whether the request can outlast this run."""
-        origin, policy = ticket.origin, ticket.target.policy
-        if not (self.is_on and origin and ticket.is_scheduled) or policy.dry_run:
+        origin, policy = ticket.target.origin, ticket.target.policy
+        if not (self.is_on and ticket.is_scheduled) or policy.dry_run:
             return False
-        if self._runs.get(origin.name, 0) >= policy.max_deferrals:
+        if self._runs.get(origin, 0) >= policy.max_deferrals:
             return False
         if ticket.requeues:
             return bool(getattr(ticket.queue, "key", None))
@@ -95,19 +105,19 @@ class Deferrals:
             return bool(pickle.dumps(ticket.request.to_dict(spider=self._crawler.spider)))
         return False
 
-    def put_off(self, ticket: RequestTicket, site: Site, judged: Judged) -> bool:
+    def put_off(self, ticket: RequestTicket, report: SiteReport, judged: Judged) -> bool:
         """Keep a request that would be refused, if the cause may pass."""
-        seconds = self._retry_in(ticket, site, judged) if self.is_on else None
+        seconds = self._retry_in(ticket, judged) if self.is_on else None
         if seconds is None or not self.may_keep(ticket):
             return False
-        assert judged.decision and judged.snapshot
+        assert judged.decision
         decision, origin = judged.decision, ticket.target.origin
-        why = f"{decision.reason}: {grounds(decision, judged.snapshot)}"
+        why = f"{decision.reason}: {grounds(decision, judged.snapshot or NO_FILE)}"
         opens_at = time() + decision.opens_in if decision.opens_in else None
         set_aside = self._put_off[origin].set_aside if origin in self._put_off else []
         self._put_off[origin] = _PutOff(why, opens_at, set_aside)
-        site.report.put_off(why)
-        if ticket.requeues:
+        report.put_off(why)
+        if ticket.requeues and ticket.origin:
             self._driver.tell(self._driver.frontier.await_time, ticket, Wait.DEFERRED, seconds)
             return True
         self._driver.tell(self._driver.frontier.set_aside, ticket)
@@ -118,7 +128,7 @@ class Deferrals:
             ticket.request.meta[_SET_ASIDE] = origin
         return True
 
-    def _retry_in(self, ticket: RequestTicket, site: Site, judged: Judged) -> float | None:
+    def _retry_in(self, ticket: RequestTicket, judged: Judged) -> float | None:
         assert judged.decision
         reason, policy = judged.decision.reason, judged.policy
         if reason == reasons.VISIT_TIME and policy.visit_time == "wait":
@@ -126,6 +136,8 @@ class Deferrals:
         if reason == reasons.OVERLOADED:
             host = self._driver.frontier.turns.hosts[ticket.host]
             return max(host.ready_at(0) - monotonic(), 0) + _AFTER_THE_PAUSE
+        assert ticket.origin
+        site: Site = ticket.origin.site
         is_barred = (
             reason == reasons.UNAUTHORIZED and _digest(ticket.target.origin) in self._had_rules
         )

@@ -115,7 +115,7 @@ class _Way:
         judged = self._judge(ticket, site, snapshot, url, robot, now)
         decision = judged.decision
         assert decision
-        if decision.reason and run.deferrals.put_off(ticket, site, judged):
+        if decision.reason and run.deferrals.put_off(ticket, site.report, judged):
             return None
         moved = None if decision.reason else run.rewriter.rewritten(ticket, decision)
         is_enforced = not judged.policy.dry_run
@@ -141,7 +141,7 @@ class _Way:
     ) -> Judged:
         policy = site.policy
         decision = judge(rules, policy, url, robot, now)
-        if decision.opens_in and self._run.engine.is_in_http_cache(ticket.request):
+        if decision.opens_in and self._run.sites.replays(ticket.request, rules, policy):
             policy = replace(policy, visit_time="ignore")  # a replay is no visit
             decision = judge(rules, policy, url, robot, now)
         if self._is_given_up(ticket) and not decision.reason:
@@ -178,7 +178,10 @@ class _Way:
         run, request, policy = self._run, ticket.request, ticket.target.policy
         if ATTEMPT not in request.meta and self._is_given_up(ticket):
             judged = Judged(policy, run.targets.robot(request, policy), None, OVERLOAD)
-            self._conclude(ticket, run.report.site(ticket.target), judged, request.url, time())
+            report = run.report.site(ticket.target)
+            if not run.deferrals.put_off(ticket, report, judged):
+                self._conclude(ticket, report, judged, request.url, time())
+            return
         self._tell(self._frontier.ask_turn, ticket)
         if ATTEMPT in request.meta:
             request.meta[ATTEMPT].is_safe = ticket.phase is PARKED
@@ -196,9 +199,12 @@ class _Way:
         if ATTEMPT in request.meta:
             download = run.engine.streaming(request, download)
             return await run.transfers.run(request, download, partial(run.wire.send, ticket))
-        if ticket.judged:
-            self._judge_as_sent(ticket, ticket.judged)
-        return await run.wire.send(ticket, download)
+        if not (judged := ticket.judged):
+            return await run.wire.send(ticket, download)
+        self._judge_as_sent(ticket, judged)
+        has_hours = judged.decision and judged.decision.hours and not judged.policy.dry_run
+        is_closed = partial(_is_closed, judged, page_url(request)) if has_hours else None
+        return await run.wire.send(ticket, download, is_closed)
 
     def _judge_as_sent(self, ticket: RequestTicket, first: Judged) -> None:
         """A later middleware may have set another User-Agent. A refusal for either stands."""
@@ -289,6 +295,11 @@ class _Way:
 
     def on_closing(self) -> None:
         self._run.start_closing()
+
+
+def _is_closed(judged: Judged, url: str) -> bool:
+    assert judged.snapshot
+    return judge(judged.snapshot, judged.policy, url, judged.robot, time()).opens_in > 0
 
 
 def _add_marks(request: Request, more: Decision) -> None:

@@ -1,7 +1,5 @@
 """The first leg of a request's way: a priority queue in which it stays until its host is ready."""
 
-from bisect import insort
-from math import inf
 from typing import Any
 from zlib import crc32
 
@@ -10,45 +8,16 @@ from scrapy.crawler import Crawler
 
 from ..policy.targets import Target
 from ..politeness.frontier import Frontier
-from ..politeness.queues import HostQueue, ReadyQueues
+from ..politeness.lines import Wait
+from ..politeness.queues import ReadyQueues
 from .middleware import runtime_of
 from .requeue import filter_again
 from .seam.engine import stats_of
-from .seam.queues import QueuesByKey, Requests, top_priority
+from .seam.queues import QueuesByKey
 from .seam.slots import Slots
+from .stored_queue import StoredQueue
 
 _KEPT_FOR_TURNS = 0.25
-
-
-class _HostQueue(HostQueue):
-    __slots__ = ("front", "is_resumed", "key", "requests", "target")
-
-    def __init__(self, ready: ReadyQueues, key: str, requests: Requests) -> None:
-        super().__init__(ready, key.partition(" ")[0])
-        self.key, self.requests, self.size = key, requests, len(requests)
-        self.is_resumed = self.size > 0
-        self.front: list[Request] = []
-        """Requests that came back, and go ahead of the others of their priority."""
-        self.target: Target | None = None
-
-    def _stored_priority(self) -> float:
-        return top_priority(self.requests) if self.size > len(self.front) else -inf
-
-    def recount(self) -> None:
-        self.seen, self.priority = len(self.front), self._stored_priority()
-        if self.front:
-            self.priority = max(self.priority, self.front[0].priority)
-
-    def take(self, unseen: bool = False) -> Request | None:
-        from_front = self.front and not unseen and self.front[0].priority >= self._stored_priority()
-        self.size -= 1
-        return self.front.pop(0) if from_front else self.requests.pop()
-
-    def head(self) -> Request | None:
-        if request := self.take():
-            self.front.insert(0, request)
-            self.size += 1
-        return request
 
 
 class RepPriorityQueue(QueuesByKey):
@@ -64,8 +33,9 @@ class RepPriorityQueue(QueuesByKey):
         self._frontier = run.driver.frontier if run else Frontier(1, 1)
         self._slots = Slots(crawler)
         self._ready = ReadyQueues(self._slots.downloads_in, is_durable=bool(self.key))
-        self._queues = {key: _HostQueue(self._ready, key, held) for key, held in self._resumed()}
+        self._queues = {key: StoredQueue(self._ready, key, held) for key, held in self._resumed()}
         self._unread = list(reversed(self._queues.values()))
+        self._mixed: set[StoredQueue] = set()
         self._size = sum(queue.size for queue in self._unread)
         if run:
             run.has_queue = True
@@ -73,12 +43,9 @@ class RepPriorityQueue(QueuesByKey):
     def push(self, request: Request) -> None:
         run = self._run
         target = run.targets.of(request) if run else None
-        key = self._slots.key(request)
-        if target:
-            # The key names a folder in JOBDIR, so it has to be short.
-            key = f"{key} {crc32(target.origin.encode()):x}{'b' if target.bypass else ''}"
+        key = self._key(request, target)
         if not (queue := self._queues.get(key)):
-            queue = self._queues[key] = _HostQueue(self._ready, key, self._add(key))
+            queue = self._queues[key] = StoredQueue(self._ready, key, self._add(key))
         if target and not queue.target:
             self._aim(queue, target)
         try:
@@ -91,11 +58,16 @@ class RepPriorityQueue(QueuesByKey):
         finally:
             self._settle(queue)  # a request that cannot be serialized may leave it empty
 
-    def _put_back(self, queue: _HostQueue, request: Request, has_left: bool) -> None:
+    def _key(self, request: Request, target: Target | None) -> str:
+        """It names a folder in JOBDIR, so it has to be short."""
+        slot = self._slots.key(request)
+        return f"{slot} {crc32(target.origin.encode()):x}{'b' * target.bypass}" if target else slot
+
+    def _put_back(self, queue: StoredQueue, request: Request, has_left: bool) -> None:
         assert self._run
         self._run.returning = None
         filter_again(request)
-        insort(queue.front, request, key=lambda other: -other.priority)
+        queue.put_back(request)
         # For the scheduler's stats a request that comes back as it was never left.
         for event in () if has_left else ("scheduler/enqueued", "scheduler/dequeued"):
             for name in (event, f"{event}/{'disk' if self.key else 'memory'}"):
@@ -106,10 +78,14 @@ class RepPriorityQueue(QueuesByKey):
             self._read_head(self._unread[-1])
             self._unread.pop()
         if not self._size or not (queue := self._next_queue()):
+            if self._mixed and self._frontier.waiters.deferred:
+                self._unmix()
             return None
         request = ticket = None
         self._size -= 1
         try:
+            if (host := self._frontier.turns.hosts.get(queue.host)) and host.backoff:
+                queue.skip(host.backoff.probe_depth)
             request = queue.take(unseen=bool(queue.origin and queue.origin.samples))
             if self._run and request and queue.target:
                 ticket = self._run.driver.new_ticket(request, queue.target)
@@ -117,13 +93,13 @@ class RepPriorityQueue(QueuesByKey):
         finally:
             self._tell(self._frontier.leased, queue, ticket)
             self._settle(queue)
-        if queue.is_resumed and queue.size:
+        if queue.is_mixed and queue.size:
             self._unread.append(queue)
         return request
 
-    def _next_queue(self) -> _HostQueue | None:
+    def _next_queue(self) -> StoredQueue | None:
         run, frontier = self._run, self._frontier
-        queue: _HostQueue | None
+        queue: StoredQueue | None
         queue = self._tell(frontier.next_queue, self._ready, not run or run.may_start())
         # A host whose turn comes should not have to wait for a place as well.
         is_crowding = queue and frontier.waiters.snoozed and self._slots.is_full(queue.slot)
@@ -132,25 +108,39 @@ class RepPriorityQueue(QueuesByKey):
     def _tell(self, event: Any, *arguments: Any) -> Any:
         return self._run.driver.tell(event, *arguments) if self._run else event(*arguments, 0.0)
 
-    def _read_head(self, queue: _HostQueue) -> None:
-        """Scrapy's own queue may have filled one in JOBDIR with several origins."""
+    def _read_head(self, queue: StoredQueue) -> None:
+        """A queue from JOBDIR waits for whatever its first request would."""
         size = queue.size
         try:
             head = queue.head() if size else None
             target = self._run.targets.of(head) if self._run and head else None
+            if head and not queue.is_mixed and queue.key != self._key(head, target):
+                queue.is_mixed = True
+                self._mixed.add(queue)
             if target != queue.target and not queue.line:
                 self._aim(queue, target)
         finally:
             self._size += queue.size - size
             self._settle(queue)
 
-    def _aim(self, queue: _HostQueue, target: Target | None) -> None:
+    def _unmix(self) -> None:
+        """One origin that is put off must not keep another's requests for the next run."""
+        for queue in [q for q in self._mixed if q.line and q.line.why is Wait.DEFERRED]:
+            self._mixed.remove(queue)
+            self._tell(self._frontier.wake_queue, queue)
+            for _ in range(queue.size):
+                self._size -= 1
+                if request := queue.take():
+                    self.push(request)
+            self._settle(queue)
+
+    def _aim(self, queue: StoredQueue, target: Target | None) -> None:
         self._frontier.emptied(queue)
         queue.target = target
         origin = target.origin if target and not target.bypass else None
         self._frontier.opened(queue, target.host if target else "", origin)
 
-    def _settle(self, queue: _HostQueue) -> None:
+    def _settle(self, queue: StoredQueue) -> None:
         """After a change: file the queue by its priority, or close it if it is empty."""
         if queue.size:
             queue.recount()
@@ -158,20 +148,17 @@ class RepPriorityQueue(QueuesByKey):
         elif self._queues.get(queue.key) is queue:
             self._frontier.emptied(queue)
             del self._queues[queue.key]
+            self._mixed.discard(queue)
             self._remove(queue.key)
 
     def peek(self) -> Request | None:
         """The next request, were no host to turn out not ready."""
         queue = self._unread[-1] if self._unread else self._ready.next()
-        return queue.head() if isinstance(queue, _HostQueue) and queue.size else None
+        return queue.head() if isinstance(queue, StoredQueue) and queue.size else None
 
     def close(self) -> dict[str, list[int]]:
-        for queue in self._queues.values():
-            for request in queue.front:
-                try:
-                    queue.requests.push(request)
-                except ValueError:  # a middleware has since put something in its meta
-                    stats_of(self.crawler).inc_value("scheduler/unserializable")
+        if failures := sum(queue.store_all() for queue in self._queues.values()):
+            stats_of(self.crawler).inc_value("scheduler/unserializable", failures)
         self._queues, self._unread, self._size = {}, [], 0
         return super().close()
 

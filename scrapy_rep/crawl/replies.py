@@ -43,7 +43,7 @@ class Replies:
         # A body that breaks off leaves its status unknown, and then it is better to wait.
         self._driver.tell(self._frontier.downloaded, ticket, response is None, is_well)
         if is_well and self._deferrals.is_on:
-            self._deferrals.gave_page(ticket.target.origin)
+            self._deferrals.gave_page(ticket)
         if is_well and self._shadows and ticket.host in self._shadows and ticket.sent:
             self._shadows[ticket.host].succeeded(ticket.sent, monotonic())
 

@@ -56,6 +56,7 @@ class Runtime:
         self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
         self._sharing = sharing = Sharing(base.redis_url, lifetime, report)
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
+        engine.waiting = lambda: driver.frontier.waiters.unscheduled
         self.deferrals = Deferrals(crawler, driver, lifetime, report)
         self.wire = Wire(crawler, driver, targets, Replies(driver, self.deferrals, report))
         self.transfers = Transfers(crawler, engine, lifetime)
@@ -63,7 +64,7 @@ class Runtime:
         source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
         self.sites = Sites(crawler, source, driver, engine, targets, lifetime, report, self._loaded)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
-        self._merges = Merges(crawler, sharing if shares_queue else None, report)
+        self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)
         self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
         self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -89,6 +90,10 @@ class Runtime:
         self._merges.beat()
         self.engine.trim_connections()
         self._waits.update()
+
+    def _is_put_off(self, request: Request) -> bool:
+        target = self.targets.of(request)
+        return bool(target and self.deferrals.holds(target.origin))
 
     def may_start(self) -> bool:
         """As the cache fills, start requests get a moment to come: some are for its origins."""

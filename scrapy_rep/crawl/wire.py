@@ -1,5 +1,7 @@
 """The last leg of a request's way: it waits for the host's turn, goes out, and is answered."""
 
+from collections.abc import Callable
+
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Headers, Response
@@ -25,12 +27,16 @@ class Wire:
         self._shows_floors = False
         self._signals.connect(self._headers_received, signals.headers_received)
 
-    async def send(self, ticket: RequestTicket, download: Download) -> Response:
+    async def send(
+        self, ticket: RequestTicket, download: Download, is_closed: Callable[[], bool] | None = None
+    ) -> Response:
+        """*is_closed* says whether the site's hours have ended since the request was admitted."""
         driver, frontier = self._driver, self._frontier
-        driver.tell(frontier.at_wire, ticket)
-        while ticket.phase is HELD:
-            await driver.resumed(ticket)
+        while not (is_closed and is_closed()):
             driver.tell(frontier.at_wire, ticket)
+            if ticket.phase is not HELD:
+                break
+            await driver.resumed(ticket)
         if ticket.phase is not SENT:
             raise Interrupted
         if ticket.host in frontier.turns.hosts:

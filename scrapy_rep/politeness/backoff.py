@@ -23,6 +23,7 @@ _CYCLE = 20
 _RETRY_WAIT = 2.0
 _AFTER_A_PROBE = 0.25
 _STALL = 3.0
+_FIRST_SKIP = 16
 _LONGEST_PAUSE = 10.0
 _RECENT, _TOO_MANY = 12, 4
 _ECHO = 0.05
@@ -61,6 +62,8 @@ class _Streak:
     rate: float | None = None
     """The rate that brought it on, once it is known to be more than a page's own fault."""
     is_told: bool = False
+    is_about_pace: bool = False
+    was_given_up: bool = False
     held_until: float = -inf
     give_up_at: float = inf
 
@@ -101,6 +104,14 @@ class Backoff:
         """Whether the server refuses everything, so that a failure says nothing of its page."""
         streak = self.streak
         return bool(streak and streak.rate and streak.fresh + streak.retried >= _TOO_MANY)
+
+    @property
+    def probe_depth(self) -> int:
+        """How many requests to skip for the next probe: it may be one section that is broken."""
+        streak = self.streak
+        if not streak or streak.is_about_pace or not self.is_in_outage:
+            return 0
+        return int(doubled(_FIRST_SKIP, streak.rounds, inf))
 
     def paused_until(self) -> float:
         streak = self.streak
@@ -167,7 +178,7 @@ class Backoff:
         streak = self.streak = self.streak or _Streak(now)
         streak.fresh += not sent.retries
         streak.retried += bool(sent.retries)
-        streak.is_told = push.has_retry_after
+        streak.is_told, streak.is_about_pace = push.has_retry_after, push.is_about_pace
         # More retries than this streak can have caused are of pages that fail by themselves.
         caused = 2 * (streak.fresh + self.is_slowing)
         if sent.retries and streak.retried > caused and self._timed and not push.is_about_pace:

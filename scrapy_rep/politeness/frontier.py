@@ -59,6 +59,13 @@ class Frontier:
         if queue.origin:
             self._release(queue.origin)
 
+    def wake_queue(self, queue: HostQueue, now: float) -> None:
+        line = queue.line
+        assert line
+        line.queues.move_to_end(queue, last=False)
+        self.waiters.wake_queues(line, 1)
+        self.waiters.account(line, line.why, now)
+
     def next_queue(self, ready: ReadyQueues, may_start: bool, now: float) -> HostQueue | None:
         """The queue to take a request from. Those that turn out not ready are snoozed."""
         while True:
@@ -76,9 +83,11 @@ class Frontier:
 
     def _blocker(self, queue: HostQueue, now: float, may_start: bool) -> Line | None:
         origin = queue.origin
-        if origin and origin.closed is Wait.DEFERRED and not queue.ready.is_durable:
-            return None
-        if origin and origin.closed:
+        if (
+            origin
+            and origin.closed
+            and (queue.ready.is_durable or origin.closed is not Wait.DEFERRED)
+        ):
             return None if origin.samples and queue.size > queue.seen else origin
         if origin and not origin.weight:
             if origin in self._starting or (may_start and not self._backlog and self._has_room()):
@@ -119,9 +128,13 @@ class Frontier:
         if ticket:
             ticket.requeues = True
             self.arrived(ticket, origin.name if origin else None)
-            if origin and origin.closed:
-                origin.samples = max(origin.samples - 1, 0)
-            elif origin and (not origin.weight or (host and not origin.is_paced)):
+            if origin and origin.samples:
+                origin.samples -= 1
+            elif (
+                origin
+                and not origin.closed
+                and (not origin.weight or (host and not origin.is_paced))
+            ):
                 origin.closed, origin.opener = Wait.RULES, ticket
             elif host:
                 self.turns.give(host, ticket, now)
@@ -196,9 +209,9 @@ class Frontier:
 
     def set_aside(self, ticket: Ticket, now: float) -> None:
         """It is put off, and has no host queue to wait in."""
-        assert ticket.origin
         ticket.move(REQUEUED)
-        ticket.origin.is_used = True
+        if ticket.origin:
+            ticket.origin.is_used = True
 
     def _wait_at(self, origin: Origin, why: Wait, ticket: Ticket, now: float) -> None:
         origin.closed, origin.opener = why, None
@@ -237,10 +250,7 @@ class Frontier:
     def gives_up(self, ticket: Ticket, now: float) -> bool:
         """Whether the host has pushed back for so long that this ticket is to be refused."""
         host = self.turns.hosts.get(ticket.host)
-        if not host or not host.is_given_up(now):
-            return False
-        host.refusals, host.refused_at = host.refusals - 1, now
-        return True
+        return bool(host and self.turns.gives_up(host, ticket, now))
 
     def _may_pass(self, host: Host, ticket: Ticket, others_first: bool, now: float) -> bool:
         if ticket.retries and host.backoff:
@@ -286,6 +296,7 @@ class Frontier:
         ticket.phase, ticket.line = FINISHED, None
         if line:
             del line.tickets[ticket]
+            self.waiters.unscheduled -= not ticket.is_scheduled
             self.waiters.account(line, line.why, now)
         if phase is not ANSWERED and (host := self.turns.hosts.get(ticket.host)):
             self.turns.leave(host, ticket, now)

@@ -53,6 +53,16 @@ class Turns:
         """Whether a request could go on the wire now."""
         return host.ready_at(self.open.get(host.name, 0)) <= now and self._leases.holds(host, now)
 
+    def gives_up(self, host: Host, ticket: Ticket, now: float) -> bool:
+        if host.is_given_up(now):
+            host.refusals, host.refused_at = host.refusals - 1, now
+            return True
+        # One that bypasses the scheduler holds up an item, so it does not wait for the next probe.
+        streak = host.backoff and host.backoff.streak
+        if ticket.is_scheduled or not streak or not streak.was_given_up:
+            return False
+        return host.ready_at(self.open.get(host.name, 0)) > now
+
     def give(self, host: Host, ticket: Ticket, now: float) -> None:
         host.turn, host.turn_at = ticket, now
 
@@ -181,7 +191,7 @@ class Turns:
         # Under another scheduler there is no telling how many wait.
         is_counted = host.queues or not any(ticket.is_scheduled for ticket in host.tickets)
         host.refusals, host.refused_at = host.size() if is_counted else inf, now
-        streak.give_up_at, host.turn, host.offered = inf, None, ()
+        streak.give_up_at, streak.was_given_up, host.turn, host.offered = inf, True, None, ()
         self._waiters.wake_all(host, now)
 
     @staticmethod
@@ -201,4 +211,5 @@ class Turns:
         del self.hosts[host.name]
         if host.floor:
             self._retired.add(host)
+        if host.floor or host.backoff:
             self._on_floor(host.name)

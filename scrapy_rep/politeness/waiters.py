@@ -14,6 +14,8 @@ class Waiters:
         self.resumed: list[Ticket] = []
         self.queues_woken = False
         self.snoozed = 0
+        self.unscheduled = 0
+        """The waiting tickets that bypass the scheduler."""
         self.lines: dict[Line, None] = {}
         """Those that have waiters."""
         self.deferred: dict[Line, None] = {}
@@ -27,6 +29,9 @@ class Waiters:
             return
         ticket.move(HELD if at_wire else PARKED)
         ticket.line, line.tickets[ticket] = line, None
+        if not ticket.is_scheduled:
+            self.unscheduled += 1
+            self.queues_woken = True  # its place in the downloader is free for another
         if first or at_wire:  # it has waited once, and takes a place in a download slot too
             line.tickets.move_to_end(ticket, last=False)
 
@@ -39,6 +44,7 @@ class Waiters:
         """Being woken allows nothing: the ticket asks again."""
         ticket, _ = line.tickets.popitem(last=False)
         ticket.line = None
+        self.unscheduled -= not ticket.is_scheduled
         self.resumed.append(ticket)
         return ticket
 

@@ -114,3 +114,30 @@ def test_after_not_now_one_request_tries_again_for_all(serve, status):
     assert site.pages == ["/item"] * 4
     assert (len(result.pages), len(result.errors)) == (1, 1)
     assert result.stats["rep/clean_param/merged"] == 18
+
+
+class Posting(Probe):
+    def parse(self, response):
+        yield self.request({"url": response.url, "method": "POST", "meta": response.meta})
+
+
+def test_a_copy_of_the_meta_does_not_make_another_request_fall_back(serve):
+    site = serve(SKU, {"/item": lambda hit: Reply("", 403 if hit.method == "POST" else 200)})
+    assert len(crawl(variants(site, 1), spider=Posting).errors) == 1
+    assert [(hit.method, hit.path) for hit in site.hits[1:]] == [
+        ("GET", "/item"),
+        ("POST", "/item"),
+    ]
+
+
+def test_the_original_gets_back_what_a_redirect_took_from_it(serve):
+    login = serve(page=Reply("", 401), host="login.test")
+    site = serve(SKU, {"/item": redirect(login.url())})
+    own = {
+        "headers": {"Authorization": "Bearer x", "Referer": "http://a.test/"},
+        "cookies": {"a": "b"},
+    }
+    assert crawl([{"url": site.url("/item?sku=0"), **own}]).urls == variants(site, 1)
+    assert login.hits[-1].headers["Authorization"] is None
+    sent = [site.hits[-1].headers[name] for name in ("Authorization", "Referer", "Cookie")]
+    assert sent == ["Bearer x", "http://a.test/", "a=b"]

@@ -13,6 +13,7 @@ import scrapy
 from ..crawling import BY_HAND, Crawl, Probe, crawl
 from ..servers import Reply, free_port, redirect, robots, wait_until
 from .test_fetching import FILE, PATIENT, assert_obeyed, both
+from .test_pacing import hours
 from .test_projects import cached
 from .test_shutdown import Filling
 
@@ -239,3 +240,14 @@ def test_a_fault_of_ours_is_logged_and_never_taken_for_the_sites(serve, module, 
     assert (site.pages, result.reasons) == ([], ["unreachable"] * 2)
     [crash] = result.crashes
     assert "scrapy-rep itself" in crash and "Traceback" in crash and "TypeError" in crash
+
+
+@pytest.mark.parametrize("ttl", [0.01, 1000])
+def test_a_replay_with_the_site_down_cleans_and_bans_as_the_crawl_did(serve, tmp_path, ttl):
+    site = serve(f"Disallow: /no; Clean-param: s; {hours(300, 310)}")
+    urls = [site.url(path) for path in ("/no", "/a?s=1", "/b")]
+    crawl(urls, {**cached(tmp_path), "REP_VISIT_TIME": "ignore"})
+    site.close()
+    replay = crawl(urls, {**cached(tmp_path), "REP_CACHE_TTL": ttl})
+    assert (replay.urls, replay.reasons) == ([site.url("/a"), site.url("/b")], ["disallow"])
+    assert replay.stats["robotstxt/request_count"] <= 2

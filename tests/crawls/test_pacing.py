@@ -437,3 +437,32 @@ def test_the_work_of_waiting_is_in_proportion_to_the_requests(serve, directly):
     result = crawl(site.urls(100), settings, Counting, directly=directly)
     assert len(site.pages) == 100
     assert 100 <= len(result.notes) <= 300
+
+
+def test_requests_that_wait_in_a_slot_do_not_go_out_after_closing_time(serve):
+    site = serve("Visit-time: 0300-0359")
+    result = crawl(site.urls(12), {"DOWNLOAD_DELAY": 0.3}, JustBeforeFour)
+    assert result.reasons == ["visit_time"] * (12 - len(site.pages)) != []
+    assert len(site.pages) <= 9  # no more fit into a second and a half, whatever the jitter
+    assert len(result.pages) == len(site.pages)
+
+
+class Media(Probe):
+    """Starts on its pages once twenty downloads are waiting."""
+
+    async def start(self):
+        for url in self.files:
+            deferred_from_coro(self.crawler.engine.download_async(self.request(url))).addErrback(id)
+        async for request in super().start():
+            yield request
+
+    def parse(self, response):
+        super().parse(response)
+        if len(self.pages) == len(self.requests):
+            raise CloseSpider
+
+
+def test_waiting_downloads_leave_the_places_to_other_hosts(serve):
+    slow, free = serve("Crawl-delay: 250", host="slow.test"), serve()
+    result = crawl(free.urls(30), {"CONCURRENT_REQUESTS": 4}, Media, files=slow.urls(20))
+    assert (len(result.pages), result.stats["rep/interrupted"]) == (30, 20)

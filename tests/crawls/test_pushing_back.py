@@ -1,13 +1,18 @@
 """Back-off in real crawls. What it costs in speed is for the simulation and the benchmarks."""
 
 import time
+from contextlib import suppress
 from email.utils import formatdate
 
 import pytest
+from scrapy import Request
+from scrapy.exceptions import CloseSpider
+
+from scrapy_rep import ForbiddenByRobots
 
 from ..crawling import BY_HAND, Crawl, Probe, crawl, scrapy_command
 from ..servers import Limited, Reply, down_for, gaps
-from .test_pacing import SlotWatcher
+from .test_pacing import AllAtOnce, SlotWatcher
 
 EIGHT = {"CONCURRENT_REQUESTS": 8}
 BUSY = Reply("", 503)
@@ -116,3 +121,46 @@ def test_it_stays_between_the_floor_and_the_longest_delay(serve):
     assert len(result.pages) == 12
     assert min(gaps(site)) >= 0.1
     assert all(0.1 <= delay <= 0.2 for delay, _ in result.notes)
+
+
+class Healthy(AllAtOnce):
+    def parse(self, response):
+        super().parse(response)
+        if len(self.pages) == self.enough:
+            raise CloseSpider
+
+
+def test_a_broken_section_is_not_taken_for_an_outage(serve):
+    site = serve(routes={f"/p{n}": BUSY for n in range(200, 230)})
+    result = crawl(site.urls(300), {**EIGHT, "REP_OVERLOAD_WAIT": 20}, Healthy, enough=230)
+    assert result.stats["finish_reason"] == "cancelled"
+    assert "overloaded" not in result.reasons
+
+
+class Downloading(Probe):
+    async def start(self):
+        for url in self.requests:
+            with suppress(ForbiddenByRobots):
+                await self.crawler.engine.download_async(Request(url, meta={"dont_retry": True}))
+        return
+        yield
+
+
+def test_once_a_host_is_given_up_its_media_do_not_wait_for_the_next_probe(serve):
+    site = serve(page=BUSY)
+    result = crawl(site.urls(100), {"REP_OVERLOAD_WAIT": 1}, Downloading)
+    assert result.stats["rep/refused/overloaded"] == 100 - len(site.pages) > 80
+
+
+def test_a_slot_gets_its_own_delay_back_when_the_host_has_gone_quiet(serve):
+    site, other = serve(page=[Reply("", 429), Reply()]), serve(page=Reply(delay=1), host="b.test")
+    result = crawl([site.url("/a")], spider=ForgetfulWatcher, then=[other.url(), site.url("/b")])
+    assert [delay > 0 for delay, _ in result.notes] == [True, False, False]
+
+
+class ForgetfulWatcher(SlotWatcher):
+    def __init__(self, **kwargs):
+        from scrapy_rep.politeness import turns
+
+        super().__init__(**kwargs)
+        turns.RETIRE_AFTER = 0.5

@@ -8,7 +8,7 @@ from ..crawling import BY_HAND, Probe, crawl
 from ..servers import Reply, robots
 from .test_merging import Stopping
 from .test_pacing import AllAtOnce, hours
-from .test_shutdown import Unserializable
+from .test_shutdown import Filling, Unserializable
 
 FILE = robots("Disallow: /no")
 QUICK = {"REP_UNREACHABLE_WAIT": 0, "REP_OVERLOAD_WAIT": 1, "CONCURRENT_REQUESTS": 4}
@@ -108,3 +108,54 @@ def test_a_damaged_count_loses_no_request(serve, tmp_path):
     (tmp_path / "scrapy-rep-sites.v1.json").write_text('{"runs": [')
     result = crawl([], settings)
     assert (result.urls, len(result.logged("Cannot read", "WARNING"))) == (site.urls(5), 1)
+
+
+def test_a_start_url_that_is_fetched_in_every_run_is_no_progress(serve, tmp_path):
+    site = serve(routes={"/": "home"}, page=Reply("", 503))
+    settings = {**QUICK, "JOBDIR": str(tmp_path), "REP_MAX_DEFERRALS": 1}
+    home = {"url": site.url(), "dont_filter": True, "priority": 9}
+    runs = [crawl([home, *site.urls(30)], settings) for _ in range(2)]
+    assert [run.stats["finish_reason"] for run in runs] == ["rep_deferred", "finished"]
+
+
+@BOTH_WAYS
+def test_exempt_requests_are_put_off_too(serve, tmp_path, way):
+    site, settings = serve(page=Reply("", 503)), {**way, **QUICK, "JOBDIR": str(tmp_path)}
+    requests = [{"url": url, "meta": {"dont_obey_robotstxt": True}} for url in site.urls(20)]
+    assert crawl(requests, settings).stats["rep/deferred"] == 20
+    site.page = Reply()
+    assert crawl([], settings).urls == sorted(site.urls(20))
+
+
+@BOTH_WAYS
+def test_variants_of_a_clean_url_that_is_put_off_stay_merged(serve, tmp_path, way):
+    site = serve("Clean-param: s", page=Reply("", 503))
+    settings = {**way, **QUICK, "JOBDIR": str(tmp_path), "RETRY_TIMES": 5}
+    assert not crawl(site.urls(10, "/item?s=") + site.urls(10), settings).errors
+    site.page = Reply()
+    assert crawl([], settings).urls == sorted([site.url("/item"), *site.urls(10)])
+
+
+def test_scrapys_jobdir_does_not_put_off_a_healthy_port_with_a_dead_one(serve, tmp_path):
+    dead, live = serve(Reply("", 503)), serve()
+    urls = [url for pair in zip(dead.urls(5), live.urls(5), strict=True) for url in pair]
+    crawl(urls, {"ADDONS": {}, "JOBDIR": str(tmp_path), "CLOSESPIDER_TIMEOUT": 0.2}, Filling)
+    result = crawl([], {**QUICK, "JOBDIR": str(tmp_path)})
+    assert (result.urls, result.stats["rep/deferred"]) == (live.urls(5), 5)
+
+
+class LateLambda(StayingOpen):
+    def idle(self):
+        if not self.notes:
+            self.crawler.signals.connect(self.scheduled, signals.request_scheduled)
+            self.crawler.engine.crawl(self.request(self.late).replace(callback=lambda _: None))
+
+    def scheduled(self, request):
+        self.notes.append(request.url)
+
+
+def test_a_request_that_cannot_be_put_off_waits_without_spinning(serve, tmp_path):
+    site = serve(routes={"/late": "page"}, page=Reply("", 503))
+    settings = {**QUICK, "JOBDIR": str(tmp_path), "CLOSESPIDER_TIMEOUT": 5}
+    result = crawl(site.urls(20), settings, LateLambda, late=site.url("/late"))
+    assert 1 <= result.notes.count(site.url("/late")) <= 3

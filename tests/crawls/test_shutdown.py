@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+import scrapy
 
 from ..crawling import BY_HAND, Crawl, Probe, crawl
 from ..servers import Reply, robots, wait_until
@@ -106,3 +107,16 @@ def test_a_long_host_name_fits_in_jobdir(serve, tmp_path):
     site = serve(host=".".join(["a" * 60] * 3) + ".test")
     assert crawl([site.url()], {"JOBDIR": str(tmp_path)}).stats["scheduler/enqueued/disk"] == 1
     assert site.pages == ["/"]
+
+
+class Lambdas(Probe):
+    def parse(self, response):
+        super().parse(response)
+        yield scrapy.Request(response.url + "-link", lambda response: None)
+
+
+@pytest.mark.promise
+def test_a_request_that_jobdir_cannot_store_takes_no_start_request_with_it(serve, tmp_path):
+    site = serve("Crawl-delay: 0.01")
+    result = crawl(site.urls(20), {"JOBDIR": str(tmp_path)}, Lambdas)
+    assert (result.urls, len(site.pages)) == (sorted(site.urls(20)), 40)

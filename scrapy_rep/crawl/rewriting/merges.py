@@ -1,6 +1,7 @@
 """Requests that the dupefilter took for duplicates of a URL that has not given a page yet."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -36,11 +37,18 @@ class Merges:
     go back to the scheduler. Past ``MAX_WAITING`` a request is fetched as it was.
     """
 
-    def __init__(self, crawler: Crawler, fleet: Sharing | None, report: Report) -> None:
+    def __init__(
+        self,
+        crawler: Crawler,
+        fleet: Sharing | None,
+        report: Report,
+        is_put_off: Callable[[Request], bool],
+    ) -> None:
         self.fates = Fates(crawler.settings["JOBDIR"])
         self._crawler = crawler
         self._fleet = fleet
         self._report = report
+        self._is_put_off = is_put_off
         self._waiting: OrderedDict[int, _Waiting] = OrderedDict()
         self._count = self._asked = 0
         self._is_closing, self._started = False, monotonic()
@@ -100,8 +108,8 @@ class Merges:
 
     def _idle(self) -> None:
         """With nothing left to fetch, no news of those URLs will come: an earlier run had them."""
-        if self._waiting:
-            self._doubt(list(self._waiting), _PATIENCE_WHEN_IDLE if self._fleet else 0)
+        if keys := [k for k, it in self._waiting.items() if not self._is_put_off(it.requests[0])]:
+            self._doubt(keys, _PATIENCE_WHEN_IDLE if self._fleet else 0)
             raise DontCloseSpider
 
     def _doubt(self, keys: list[int], patience: float) -> None:

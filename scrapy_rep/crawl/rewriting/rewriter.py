@@ -20,6 +20,7 @@ from .trail import (
     CLEAN,
     MIRROR,
     TRAIL,
+    close_trail,
     extend,
     fresh_move,
     is_on_a_detour,
@@ -29,8 +30,6 @@ from .trail import (
 )
 
 DONT_CLEAN = "rep_dont_clean"
-
-_NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domain")
 
 
 class Rewriter:
@@ -60,7 +59,7 @@ class Rewriter:
         been = {*request.meta.get("redirect_urls", ()), *trail.get("left", ())}
         mirror, clean, places = decision.mirror_url, decision.clean_url, []
         if mirror and request.method == "GET" and self._suits(mirror, request):
-            places.append(_to_mirror(request, mirror))
+            places.append(moved(request, mirror, MIRROR))
         if clean and request.method in ("GET", "HEAD") and not request.meta.get(DONT_CLEAN):
             places.append(moved(request, clean, CLEAN))
         for there in places:
@@ -109,6 +108,7 @@ class Rewriter:
             self._report.count(f"{trail_of(request)['step']}/restored")
             return original(request, for_good=True)
         self._merges.settle([*keys, *trail_of(request).get("before", ())], fate)
+        close_trail(request)
         return None
 
     def _goes_on(self, request: Request, onward: Request, site: Site | None) -> Request:
@@ -156,15 +156,6 @@ class Rewriter:
         elif back := self._settle(request, trail.get("via", []), Fate.NO_PAGE):
             assert self._crawler.engine
             self._crawler.engine.crawl(back)
-
-
-def _to_mirror(request: Request, mirror: str) -> Request:
-    there = moved(request.replace(cookies=None), mirror, MIRROR)
-    for header in ("Authorization", "Cookie", "Host"):
-        there.headers.pop(header, None)
-    for key in _NOT_FOR_A_MIRROR:
-        there.meta.pop(key, None)
-    return there
 
 
 def _may_merge(site: Site | None) -> bool:

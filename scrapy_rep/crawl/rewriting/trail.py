@@ -6,7 +6,7 @@ changed. Only ``at`` and ``left`` are always there.
 at         the URL that it belongs to; on any other it is a spider's copy
 left       the URLs that the request was moved away from, which the dupefilter has seen
 step, to   the kind of the last move, and where it led
-was        the request's priority, dont_filter and counters before that move
+was        what redirects, retries and the move may change, as it was before the move
 via        the fingerprints that it has had since, which all share its fate
 before     those that it had before the move
 stay       it has come back, and is not moved again
@@ -24,7 +24,10 @@ TRAIL = "_rep_trail"
 ORIGINAL_URL = "rep_original_url"
 CLEAN, MIRROR = "clean_param", "host"
 
-_COUNTERS = ("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls", "retry_times")
+_NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domain")
+_REDIRECTS = ("redirect_reasons", "redirect_times", "redirect_ttl", "redirect_urls")
+_META = (*_NOT_FOR_A_MIRROR, *_REDIRECTS, "retry_times")
+_HEADERS = ("Authorization", "Cookie", "Host", "Referer")
 
 
 def trail_of(request: Request) -> dict[str, Any]:
@@ -45,10 +48,28 @@ def extend(request: Request, trail: dict[str, Any], **changes: object) -> None:
 def moved(request: Request, url: str, step: str) -> Request:
     trail, meta = trail_of(request), request.meta
     there, left = request.replace(url=url), [*trail.get("left", ()), request.url]
-    was = request.priority, request.dont_filter, {k: meta[k] for k in _COUNTERS if k in meta}
+    was = {
+        "arguments": {
+            name: getattr(request, name) for name in ("cookies", "dont_filter", "priority")
+        },
+        "headers": {name: request.headers.getlist(name) for name in _HEADERS},
+        "meta": {key: meta[key] for key in _META if key in meta},
+    }
+    if step == MIRROR:
+        there = there.replace(cookies=None)
+        for name in ("Authorization", "Cookie", "Host"):
+            there.headers.pop(name, None)
+        for key in _NOT_FOR_A_MIRROR:
+            there.meta.pop(key, None)
     extend(there, trail, left=left, step=step, to=there.url, was=was, fell_back=False)
     there.meta[ORIGINAL_URL] = left[0]
     return there
+
+
+def close_trail(request: Request) -> None:
+    """Its way has ended. The spider may give its meta to another request for the same URL."""
+    if trail := trail_of(request):
+        request.meta[TRAIL] = {"at": request.url, "left": trail["left"]}
 
 
 def is_on_a_detour(request: Request) -> bool:
@@ -69,14 +90,16 @@ def fresh_move(request: Request) -> str | None:
 def original(request: Request, *, for_good: bool) -> Request:
     """The request as it was before its last move, ready to pass the dupefilter."""
     trail = trail_of(request)
-    back = request.replace(url=trail["left"][-1])
-    if "was" in trail:
-        back.priority, back.dont_filter, counters = trail["was"]
-        for key in _COUNTERS:
-            back.meta.pop(key, None)
-        back.meta.update(counters)
-    if request.url != trail["to"]:  # what a redirect left there was for another URL
+    was = trail.get("was", {})
+    back = request.replace(url=trail["left"][-1], **was.get("arguments", {}))
+    if was or request.url != trail["to"]:  # what a redirect left there was for another URL
         back.headers.pop("Cookie", None)
+    for name, values in was.get("headers", {}).items():
+        back.headers.pop(name, None)
+        back.headers.update({name: values} if values else {})
+    for key in _META if was else ():
+        back.meta.pop(key, None)
+    back.meta.update(was.get("meta", {}))
     if for_good:
         extend(back, trail, stay=True, fell_back=True, via=[], detour=trail.get("via", []))
     else:

@@ -109,7 +109,7 @@ class Fetcher:
         return task.result()
 
     def _count(self, change: int) -> None:
-        self._engine.uncounted += change
+        self._engine.robots_requests += change
 
     async def _explained(self, error: Exception, request: Request) -> Exception:
         """Twisted says the same of a name that does not exist and of a resolver's bad moment."""

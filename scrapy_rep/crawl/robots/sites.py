@@ -11,8 +11,9 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.robotstxt import RobotParser
 
-from ...policy.judgement import Judged, judge
+from ...policy.judgement import Decision, Judged, judge
 from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, lifetime
+from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import Target
 from ...politeness.backoff import doubled
@@ -25,7 +26,7 @@ from ..driver import Driver, RequestTicket
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Threads
 from ..seam.engine import Engine
-from ..targets import Targets
+from ..targets import Targets, page_url
 from .route import Route, Routes
 
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
@@ -142,9 +143,14 @@ class Sites:
             site.snapshot = None
         # A copy decides one request however short its life, or a short TTL would starve all.
         is_due = has_expired and (origin.is_used or not site.snapshot)
-        is_replay = site.replay and site.replay is not site.snapshot
-        if is_replay and (any_copy or self._engine.is_in_http_cache(request)):
-            return site, site.replay
+        is_banned = False
+        if (replay := site.replay) and replay is not site.snapshot:
+            if any_copy or self.replays(request, replay, site.policy):
+                return site, replay
+            # A replay with the site down refuses what the recorded crawl did.
+            is_banned = bool(self._decide(request, replay, site.policy).reason)
+            if is_banned and site.snapshot:
+                return site, replay
         is_starting = is_due and not site.routes and not self._lifetime.closing
         if is_starting:
             site.routes = Routes()
@@ -152,12 +158,27 @@ class Sites:
         if site.routes:
             site.routes.offer(self._targets.route(request, target.policy))
         if is_starting:
-            self._lifetime.spawn(self._load(site, origin, target, request))
+            self._lifetime.spawn(self._load(site, origin, target, request, not is_banned))
         # Once a refresh has failed, the good copy serves while it is tried again.
         if site.snapshot and (not site.routes or (site.failures and site.has_good_copy)):
             return site, site.snapshot
         self._driver.tell(self._frontier.await_rules, ticket)
         return site, None
+
+    def _decide(self, request: Request, rules: Snapshot, policy: Policy) -> Decision:
+        robot, always_open = (
+            self._targets.robot(request, policy),
+            replace(policy, visit_time="ignore"),
+        )
+        return judge(rules, always_open, page_url(request), robot, time())
+
+    def replays(self, request: Request, rules: Snapshot, policy: Policy) -> bool:
+        """Whether the HTTP cache has the page, under its own URL or one that it is moved to."""
+        if self._engine.is_in_http_cache(request):
+            return True
+        decision = self._decide(request, rules, policy)
+        places = filter(None, (decision.mirror_url, decision.clean_url))
+        return any(self._engine.is_in_http_cache(request.replace(url=url)) for url in places)
 
     async def look_up(
         self, request: Request, target: Target, any_copy: bool
@@ -187,11 +208,13 @@ class Sites:
             )
             self._driver.tell(self._frontier.delay_known, origin, group, seconds, visited_at)
 
-    async def _load(self, site: Site, origin: Origin, target: Target, request: Request) -> None:
+    async def _load(
+        self, site: Site, origin: Origin, target: Target, request: Request, is_patient: bool
+    ) -> None:
         try:
             await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
             site.policy = target.policy
-            answer = await self._fetch_patiently(site, origin, target)
+            answer = await self._fetch(site, origin, target, is_patient)
             visited_at = -inf if answer.replayed else monotonic() - answer.age
             read = partial(_read, answer, target, self._targets.robot(request, target.policy))
             is_long = len(answer.body) > _READ_IN_A_THREAD
@@ -217,10 +240,10 @@ class Sites:
             site.routes = None
             self._driver.tell(self._frontier.rules_known, origin, site.weight)
 
-    async def _fetch_patiently(self, site: Site, origin: Origin, target: Target) -> Answer:
+    async def _fetch(self, site: Site, origin: Origin, target: Target, is_patient: bool) -> Answer:
         assert site.routes
         # Only the first load is worth a long wait: after it there is an answer to give.
-        patience = 0 if site.snapshot else target.policy.unreachable_wait
+        patience = target.policy.unreachable_wait if is_patient and not site.snapshot else 0
         limits = {Outcome.RETRY: patience, Outcome.BLIP: min(patience, MAX_BLIP_WAIT)}
         fresh, failures, failed_at = bool(site.snapshot or site.replay), 0, inf
         while True:

@@ -21,6 +21,7 @@ from . import require
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
 HTTP2_SENDS_BYTES = version_info >= (2, 18)
 MAX_IDLE_CONNECTIONS = 256
+MAX_WAITING = 10_000
 
 Download = Callable[[Request], Awaitable[Response]]
 Result = Response | Request | Failure
@@ -63,8 +64,9 @@ class Engine:
         require(DownloadHandlers, ["download_request_async"])
         self._crawler = crawler
         self._engine: Any = None
-        self.uncounted = 0
-        """Requests in the downloader that do not count against CONCURRENT_REQUESTS."""
+        self.robots_requests = 0
+        self.waiting: Callable[[], int] = int
+        """Those that wait in the downloader and should leave CONCURRENT_REQUESTS to the others."""
 
     def hook(self, hooks: Hooks) -> None:
         """Wrap methods of this crawler's own objects."""
@@ -82,7 +84,9 @@ class Engine:
             return request
 
         def is_full() -> bool:
-            return bool(needs_backout()) and (not self.uncounted or self.is_busy(1))
+            return bool(needs_backout()) and (
+                not (self.robots_requests or self.waiting()) or self.is_busy(1)
+            )
 
         def closing(**kwargs: Any) -> Any:
             hooks.on_closing()
@@ -103,7 +107,7 @@ class Engine:
     def is_busy(self, share: float) -> bool:
         """Whether this share of CONCURRENT_REQUESTS is taken."""
         downloader = self._engine.downloader
-        taken = len(downloader.active) - self.uncounted
+        taken = len(downloader.active) - self.robots_requests - min(self.waiting(), MAX_WAITING)
         return bool(0 < downloader.total_concurrency * share <= taken)
 
     def is_downloading(self, request: Request) -> bool:
