@@ -88,7 +88,6 @@ class Runtime:
         self._sharing.beat()
         self.driver.beat()
         self._merges.beat()
-        self.engine.trim_connections()
         self._waits.update()
 
     def _is_put_off(self, request: Request) -> bool:

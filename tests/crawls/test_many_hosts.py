@@ -16,10 +16,10 @@ def on(site, host, path):
 
 class FewFiles(Probe):
     def __init__(self, **kwargs):
-        from scrapy_rep.crawl.seam import engine, queues
+        from scrapy_rep.crawl.seam import connections, queues
 
         super().__init__(**kwargs)
-        queues.MAX_OPEN = engine.MAX_IDLE_CONNECTIONS = 8
+        queues.MAX_OPEN = connections.MAX_IDLE = 8
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 
 

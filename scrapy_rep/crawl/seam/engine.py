@@ -1,6 +1,7 @@
 """The engine and the downloader: the moments for which Scrapy has no signal."""
 
 from collections.abc import Awaitable, Callable
+from itertools import count
 from typing import Any, Protocol
 
 from scrapy import Request, signals, version_info
@@ -16,11 +17,10 @@ from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.python.failure import Failure
 
-from . import require
+from . import connections, require
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
 HTTP2_SENDS_BYTES = version_info >= (2, 18)
-MAX_IDLE_CONNECTIONS = 256
 MAX_WAITING = 10_000
 
 Download = Callable[[Request], Awaitable[Response]]
@@ -75,7 +75,7 @@ class Engine:
         self._engine, downloader, scheduler = engine, engine.downloader, engine._slot.scheduler
         next_request, close = scheduler.next_request, engine.close_spider_async
         fetch, send = downloader.fetch, downloader.handlers.download_request_async
-        needs_backout = downloader.needs_backout
+        needs_backout, downloads = downloader.needs_backout, count()
 
         def scheduled() -> Request | None:
             request: Request | None = next_request()
@@ -88,6 +88,13 @@ class Engine:
                 not (self.robots_requests or self.waiting()) or self.is_busy(1)
             )
 
+        def on_wire(request: Request) -> Awaitable[Response]:
+            # By downloads and not by the clock, so that the bound holds at any speed.
+            if not next(downloads) % (connections.MAX_IDLE // 4):
+                for handler in self._handlers():
+                    connections.close_idle(handler)
+            return hooks.on_wire(request, send)
+
         def closing(**kwargs: Any) -> Any:
             hooks.on_closing()
             return close(**kwargs)
@@ -95,7 +102,7 @@ class Engine:
         scheduler.next_request = scheduled
         downloader.needs_backout = is_full
         downloader.fetch = lambda request, *a: fetch(request, *a).addBoth(hooks.on_exit, request)
-        downloader.handlers.download_request_async = lambda request: hooks.on_wire(request, send)
+        downloader.handlers.download_request_async = on_wire
         engine.close_spider_async = closing
         if isinstance(scheduler, Scheduler) and self._crawler.settings["JOBDIR"]:
             queue: Any = scheduler
@@ -143,19 +150,6 @@ class Engine:
             handlers._handlers[_HTTP11] = build_from_crawler(load_object(_HTTP11), self._crawler)
         send: Download = handlers._handlers[_HTTP11].download_request
         return send
-
-    def trim_connections(self) -> None:
-        """Twisted keeps an idle connection to every host for four minutes, each an open file."""
-        for handler in self._handlers():
-            pool: Any = getattr(handler, "_pool", None)
-            oldest_first = list(getattr(pool, "_timeouts", ()))
-            if surplus := set(oldest_first[:-MAX_IDLE_CONNECTIONS]):
-                for key, idle in list(pool._connections.items()):
-                    for connection in surplus.intersection(idle):
-                        pool._timeouts[connection].cancel()
-                        pool._removeConnection(key, connection)
-                    if not idle:
-                        del pool._connections[key]
 
     def is_in_http_cache(self, request: Request) -> bool:
         """Whether the HTTP cache will deal with *request* without asking the server."""
