@@ -12,9 +12,10 @@ from ..policy.judgement import Judged
 from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..politeness.frontier import Frontier
-from ..politeness.ticket import LEASED, Ticket
+from ..politeness.ticket import LEASED, PARKED, Ticket
 from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
+from .places import Places
 from .seam.engine import Engine
 from .seam.slots import Slots
 from .sharing import Sharing
@@ -31,7 +32,7 @@ class RequestTicket(Ticket):
         super().__init__(target.host)
         self.request = request
         self.target = target
-        self.retries = request.meta.get("retry_times", 0)
+        self.priority, self.retries = request.priority, request.meta.get("retry_times", 0)
         self.queue: object = None
         """The priority queue of ours that it came from."""
         self.judged: Judged | None = None
@@ -58,6 +59,10 @@ class Driver:
         self._timer_at = inf
         self._cancel_timer: Callable[[], object] = bool
         self._is_reading_snoozes = False
+        self._places = places = Places(
+            lambda: not engine.is_busy(1, for_a_waiter=True), lambda key: self.slots.is_full(key)
+        )
+        engine.aside = lambda: self.frontier.waiters.aside + places.waiting
         sharing.on_change = partial(self.tell, self.frontier.turns.store_changed)
 
     def tell(self, event: Callable[..., _T], *arguments: Any) -> _T:
@@ -89,8 +94,13 @@ class Driver:
         resumed, waiters.resumed = waiters.resumed, []
         for ticket in resumed:
             assert isinstance(ticket, RequestTicket)
-            if ticket.woken:
+            if not ticket.woken or ticket.woken.fired:  # it has not begun to wait
+                continue
+            if ticket.is_aside and ticket.is_scheduled and ticket.phase is PARKED:
+                self._places.add(self.slots.key(ticket.request), ticket.woken.fire)
+            else:
                 ticket.woken.fire()
+        self._places.fill()
         if waiters.queues_woken:
             waiters.queues_woken = False
             self._engine.wake()
@@ -126,6 +136,8 @@ class Driver:
     def finish(self, request: Request) -> RequestTicket | None:
         if ticket := self.tickets.pop(request, None):
             self.tell(self.frontier.finished, ticket)
+        if self._places.waiting:
+            self._places.fill()
         return ticket
 
     async def resumed(self, ticket: RequestTicket) -> None:
@@ -136,6 +148,9 @@ class Driver:
 
     def beat(self) -> None:
         self.tell(self.frontier.turns.beat)
+        self._places.fill()
+        if self._places.waiting and not self.frontier.turns.open:
+            self._places.release()  # those that have the places may be waiting for this very one
         if not self._is_reading_snoozes:
             self._is_reading_snoozes = True
             self._sharing.send(Snoozes(), self._snoozed)

@@ -10,6 +10,7 @@ from ..politeness.lines import Line, Wait
 from ..politeness.origins import Origin
 from ..reporting.log import Report
 from ..reporting.words import counted, duration
+from .seam.engine import MAX_WAITING
 
 _HOSTS_LISTED = 10
 _UNTIL = {
@@ -45,9 +46,10 @@ class WaitLog:
 
     def log_cost(self) -> None:
         self._report.log_once(
-            "Requests that wait for a slow site count against CONCURRENT_REQUESTS and can slow"
-            " other sites, because the scheduler does not use scrapy_rep.RepPriorityQueue. Every"
-            " delay still holds."
+            "Requests for a slow site wait in this process's memory, where a kill loses them, and"
+            f" beyond {MAX_WAITING:,} they count against CONCURRENT_REQUESTS. Every delay holds. To"
+            " leave them in the scheduler, use scrapy_rep.RepPriorityQueue, or under scrapy-redis"
+            ' SCHEDULER_QUEUE_CLASS = "scrapy_rep.RepRedisQueue".'
         )
 
     def log(self, lead: str, now: float) -> None:

@@ -215,7 +215,7 @@ class Frontier:
 
     def _wait_at(self, origin: Origin, why: Wait, ticket: Ticket, now: float) -> None:
         origin.closed, origin.opener = why, None
-        self.waiters.park(ticket, origin)
+        self.waiters.park(ticket, origin, brief=origin in self._starting)
         self.waiters.account(origin, why, now)
         if host := self.turns.hosts.get(ticket.host):
             self.turns.leave(host, ticket, now)
@@ -241,6 +241,10 @@ class Frontier:
         host = self.turns.find(ticket.host, now)
         if host and ticket.origin and host.is_given_up(now):
             ticket.move(REQUEUED)  # to be refused as it comes round
+            return
+        if host and ticket.is_scheduled and host.is_long_paused(now):
+            ticket.move(REQUEUED)  # those behind it in the download slot must not keep their places
+            self.turns.leave(host, ticket, now)
             return
         if host and not self._may_pass(host, ticket, False, now):
             return
@@ -293,10 +297,9 @@ class Frontier:
         phase, origin, line = ticket.phase, ticket.origin, ticket.line
         if phase is FINISHED:
             return
-        ticket.phase, ticket.line = FINISHED, None
+        ticket.phase = FINISHED
         if line:
-            del line.tickets[ticket]
-            self.waiters.unscheduled -= not ticket.is_scheduled
+            self.waiters.leave(ticket, line)
             self.waiters.account(line, line.why, now)
         if phase is not ANSWERED and (host := self.turns.hosts.get(ticket.host)):
             self.turns.leave(host, ticket, now)
@@ -319,6 +322,8 @@ class Frontier:
     def _tick_origin(self, origin: Origin, now: float) -> None:
         if self._starting.get(origin, inf) <= now:
             self._stop_starting(origin)
+            for ticket in origin.tickets:
+                self.waiters.step_aside(ticket)
         if origin.closed in _TIMED and origin.opens_at <= now:
             self._open(origin, now)
         opens_at = origin.opens_at if origin.closed in _TIMED else inf

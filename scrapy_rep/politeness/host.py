@@ -12,6 +12,7 @@ from .ticket import Ticket
 
 _ANY_GROUP = "\0"
 _REFUSING = 1.0
+_LONG_PAUSE = 2.0
 
 
 class Host(Line):
@@ -55,6 +56,10 @@ class Host(Line):
 
     def paused_until(self) -> float:
         return max([self.snoozed_until, *(ticket.pause_until for ticket in self.doubts)])
+
+    def is_long_paused(self, now: float) -> bool:
+        backed_off_until = self.backoff.paused_until() if self.backoff else -inf
+        return max(self.snoozed_until, backed_off_until) > now + _LONG_PAUSE
 
     @property
     def delay(self) -> float:

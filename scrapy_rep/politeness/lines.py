@@ -26,6 +26,29 @@ class Wait(Enum):
     DEFERRED = "deferred"
 
 
+class Tickets(dict[Ticket, int]):
+    """By priority, and then in the order in which they came."""
+
+    __slots__ = ("_added", "_heap")
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Ticket]] = []
+        self._added = 0
+
+    def add(self, ticket: Ticket, first: bool) -> None:
+        self._added += 1
+        self[ticket] = number = -self._added if first else self._added
+        heappush(self._heap, (-inf if first else -ticket.priority, number, ticket))
+
+    def first(self) -> Ticket:
+        while self.get(self._heap[0][2]) != self._heap[0][1]:  # it has left
+            heappop(self._heap)
+        return self._heap[0][2]
+
+
+_NO_TICKETS = Tickets()
+
+
 class Line:
     """The tickets and the snoozed queues that wait for one thing, each in order."""
 
@@ -33,12 +56,20 @@ class Line:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.tickets = _NO_TICKETS
         self.queues: OrderedDict[HostQueue, None] = OrderedDict()
         self.why: Wait | None = None
         """What its waiters have been waiting for, ``since`` when."""
         self.since = 0.0
         self.timer_at = inf
+
+    def join(self, ticket: Ticket, first: bool) -> None:
+        ticket.line, self.tickets = self, self.tickets or Tickets()
+        self.tickets.add(ticket, first)
+
+    def leave(self, ticket: Ticket) -> None:
+        del self.tickets[ticket]
+        ticket.line, self.tickets = None, self.tickets or _NO_TICKETS
 
     def size(self) -> int:
         return len(self.tickets) + sum(queue.size for queue in self.queues)

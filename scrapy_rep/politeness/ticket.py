@@ -48,11 +48,13 @@ class Ticket:
 
     __slots__ = (
         "host",
+        "is_aside",
         "is_scheduled",
         "line",
         "origin",
         "pause_until",
         "phase",
+        "priority",
         "requeues",
         "retries",
         "sent",
@@ -69,8 +71,10 @@ class Ticket:
         """It came from a host queue, and can wait there at no cost."""
         self.line: Line | None = None
         """Where it waits. The line knows why."""
-        self.retries = 0
-        """How often the request has failed before. Its owner sets this."""
+        self.is_aside = False
+        """While it waits, its place in the downloader is free for another."""
+        self.priority = self.retries = 0
+        """Its owner sets these. *retries* is how often the request has failed before."""
         self.sent: Sent | None = None
         self.pause_until = -inf
 

@@ -150,6 +150,8 @@ class Turns:
 
     def _advance(self, host: Host, now: float) -> None:
         waiters, ready_at = self._waiters, host.ready_at(self.open.get(host.name, 0))
+        while host.tickets and host.is_long_paused(now) and _blocks_a_slot(host.tickets.first()):
+            waiters.wake_ticket(host)
         is_wanted = not waiters.closing and bool(
             host.tickets or host.queues or host.turn or host.offered
         )
@@ -203,7 +205,7 @@ class Turns:
             return -inf
         if host.turn.phase not in (LEASED, ADMITTED):  # it has been woken, and is about to go
             return inf
-        return host.turn_at + _IN_MIDDLEWARES * (next(iter(host.tickets)).phase is not HELD)
+        return host.turn_at + _IN_MIDDLEWARES * (host.tickets.first().phase is not HELD)
 
     def _retire(self, host: Host) -> None:
         if host in self._leases or host.doubts or self.hosts.get(host.name) is not host:
@@ -213,3 +215,7 @@ class Turns:
             self._retired.add(host)
         if host.floor or host.backoff:
             self._on_floor(host.name)
+
+
+def _blocks_a_slot(ticket: Ticket) -> bool:
+    return ticket.phase is HELD and ticket.is_scheduled

@@ -14,26 +14,36 @@ class Waiters:
         self.resumed: list[Ticket] = []
         self.queues_woken = False
         self.snoozed = 0
-        self.unscheduled = 0
-        """The waiting tickets that bypass the scheduler."""
+        self.aside = self.unscheduled = 0
+        """The waiting tickets that take no place in the downloader, and those of them that bypass
+        the scheduler."""
         self.lines: dict[Line, None] = {}
         """Those that have waiters."""
         self.deferred: dict[Line, None] = {}
         self.seconds: defaultdict[Wait, float] = defaultdict(float)
 
-    def park(self, ticket: Ticket, line: Line, *, first: bool = False) -> None:
+    def park(self, ticket: Ticket, line: Line, *, first: bool = False, brief: bool = False) -> None:
         """A ticket waits in its queue if it can, and otherwise where it is."""
         at_wire = ticket.phase in (ADMITTED, HELD)
         if self.closing or (ticket.requeues and not at_wire):
             ticket.move(REQUEUED)
             return
         ticket.move(HELD if at_wire else PARKED)
-        ticket.line, line.tickets[ticket] = line, None
-        if not ticket.is_scheduled:
-            self.unscheduled += 1
-            self.queues_woken = True  # its place in the downloader is free for another
-        if first or at_wire:  # it has waited once, and takes a place in a download slot too
-            line.tickets.move_to_end(ticket, last=False)
+        line.join(ticket, first or at_wire)  # at the wire it takes a place in a download slot
+        ticket.is_aside = False
+        if not (brief and ticket.is_scheduled):
+            self.step_aside(ticket)
+
+    def step_aside(self, ticket: Ticket) -> None:
+        if not ticket.is_aside:
+            ticket.is_aside = self.queues_woken = True
+            self.aside += 1
+            self.unscheduled += not ticket.is_scheduled
+
+    def leave(self, ticket: Ticket, line: Line) -> None:
+        line.leave(ticket)
+        self.aside -= ticket.is_aside
+        self.unscheduled -= not ticket.is_scheduled
 
     def snooze(self, queue: HostQueue, line: Line) -> None:
         queue.ready.remove(queue)
@@ -42,9 +52,8 @@ class Waiters:
 
     def wake_ticket(self, line: Line) -> Ticket:
         """Being woken allows nothing: the ticket asks again."""
-        ticket, _ = line.tickets.popitem(last=False)
-        ticket.line = None
-        self.unscheduled -= not ticket.is_scheduled
+        ticket = line.tickets.first()
+        self.leave(ticket, line)
         self.resumed.append(ticket)
         return ticket
 

@@ -21,7 +21,11 @@ from . import connections, require
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
 HTTP2_SENDS_BYTES = version_info >= (2, 18)
+ATTEMPT = "_rep_attempt"
+"""In the meta of our own requests, which do not count against ``CONCURRENT_REQUESTS``."""
 MAX_WAITING = 10_000
+MAX_WAITING_BYTES = 50_000_000
+"""Of responses whose items wait for a media download, beyond ``SCRAPER_SLOT_MAX_ACTIVE_SIZE``."""
 
 Download = Callable[[Request], Awaitable[Response]]
 Result = Response | Request | Failure
@@ -35,6 +39,9 @@ _ON_THE_ENGINE = (
     "downloader.active",
     "downloader.handlers.download_request_async",
     "downloader.total_concurrency",
+    "scraper.slot.active",
+    "scraper.slot.active_size",
+    "scraper.slot.max_active_size",
 )
 
 
@@ -64,9 +71,11 @@ class Engine:
         require(DownloadHandlers, ["download_request_async"])
         self._crawler = crawler
         self._engine: Any = None
-        self.robots_requests = 0
+        self.robots_requests = self._own = 0
         self.waiting: Callable[[], int] = int
-        """Those that wait in the downloader and should leave CONCURRENT_REQUESTS to the others."""
+        """The downloads that wait and bypass the scheduler. Each may hold up a response."""
+        self.aside: Callable[[], int] = int
+        """All that wait in the downloader and leave CONCURRENT_REQUESTS to the others."""
 
     def hook(self, hooks: Hooks) -> None:
         """Wrap methods of this crawler's own objects."""
@@ -84,9 +93,17 @@ class Engine:
             return request
 
         def is_full() -> bool:
-            return bool(needs_backout()) and (
-                not (self.robots_requests or self.waiting()) or self.is_busy(1)
-            )
+            return bool(needs_backout()) and (not (self._own or self.aside()) or self.is_busy(1))
+
+        def watched(request: Request, *arguments: Any) -> Any:
+            if ATTEMPT not in request.meta:
+                return fetch(request, *arguments).addBoth(hooks.on_exit, request)
+            self._own += 1
+            return fetch(request, *arguments).addBoth(own_ended).addBoth(hooks.on_exit, request)
+
+        def own_ended(result: Result) -> Result:
+            self._own -= 1
+            return result
 
         def on_wire(request: Request) -> Awaitable[Response]:
             # By downloads and not by the clock, so that the bound holds at any speed.
@@ -101,9 +118,10 @@ class Engine:
 
         scheduler.next_request = scheduled
         downloader.needs_backout = is_full
-        downloader.fetch = lambda request, *a: fetch(request, *a).addBoth(hooks.on_exit, request)
+        downloader.fetch = watched
         downloader.handlers.download_request_async = on_wire
         engine.close_spider_async = closing
+        self._make_room_for_media(engine.scraper.slot)
         if isinstance(scheduler, Scheduler) and self._crawler.settings["JOBDIR"]:
             queue: Any = scheduler
             is_pending = queue.has_pending_requests
@@ -111,10 +129,26 @@ class Engine:
                 is_pending() and not hooks.is_all_put_off(len(queue))
             )
 
-    def is_busy(self, share: float) -> bool:
+    def _make_room_for_media(self, scraper: Any) -> None:
+        """A response stays in the scraper until its items have their files."""
+        if self._crawler.settings.getpriority("SCRAPER_SLOT_MAX_ACTIVE_SIZE"):
+            return
+        needs_backout = scraper.needs_backout
+
+        def is_full() -> bool:
+            if not needs_backout():
+                return False
+            held_up = min(self.waiting() / max(len(scraper.active), 1), 1) * scraper.active_size
+            size = scraper.active_size - min(held_up, MAX_WAITING_BYTES)
+            return bool(size > scraper.max_active_size)
+
+        scraper.needs_backout = is_full
+
+    def is_busy(self, share: float, *, for_a_waiter: bool = False) -> bool:
         """Whether this share of CONCURRENT_REQUESTS is taken."""
         downloader = self._engine.downloader
-        taken = len(downloader.active) - self.robots_requests - min(self.waiting(), MAX_WAITING)
+        aside = self.aside() if for_a_waiter else min(self.aside(), MAX_WAITING)
+        taken = len(downloader.active) - self._own - aside
         return bool(0 < downloader.total_concurrency * share <= taken)
 
     def is_downloading(self, request: Request) -> bool:

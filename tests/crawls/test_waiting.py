@@ -1,0 +1,92 @@
+"""Requests that wait in the downloader leave it to the others."""
+
+import threading
+
+import pytest
+from scrapy.exceptions import CloseSpider
+
+from scrapy_rep.crawl.seam import engine
+
+from ..crawling import BY_HAND, Probe, crawl
+from ..servers import Reply, gaps, robots
+from .test_pacing import OTHER_QUEUE, AllAtOnce, Stopper, hours
+
+IN_ORDER = {**OTHER_QUEUE, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
+
+
+@pytest.mark.parametrize("trouble", ["delay", "hours", "outage"])
+def test_under_another_queue_waiting_requests_slow_nobody(serve, trouble):
+    file = {"delay": "Crawl-delay: 200", "hours": hours(30, 40), "outage": Reply("", 503)}[trouble]
+    slow, free = serve(file, host="slow.test"), serve()
+    settings = {**IN_ORDER, "CONCURRENT_REQUESTS": 4, "REP_UNREACHABLE_WAIT": 3600}
+    result = crawl(slow.urls(50) + free.urls(20), settings, Stopper, enough=20)
+    assert (len(free.pages), slow.pages, result.errors) == (20, [], [])
+
+
+@pytest.mark.parametrize("settings", [{}, BY_HAND], ids=["our queue", "by hand"])
+def test_a_long_pause_takes_no_places_from_other_hosts(serve, settings):
+    busy = serve(page=Reply("", 429, {"Retry-After": "200"}), host="busy.test")
+    free = serve(Reply(robots("Disallow:"), delay=1.5))
+    slots = {"busy.test": {"concurrency": 1, "delay": 0.2}}
+    settings = {**settings, "CONCURRENT_REQUESTS": 4, "DOWNLOAD_SLOTS": slots}
+    result = crawl(busy.urls(20) + free.urls(10), settings, Stopper, enough=10)
+    assert (len(busy.pages), len(result.pages), result.errors) == (1, 10, [])
+
+
+def test_those_that_have_waited_keep_to_concurrent_requests(serve):
+    lock, counts = threading.Lock(), [0]
+
+    def page(hit):
+        with lock:
+            counts.append(counts[-1] + 1)
+        threading.Event().wait(0.05)
+        with lock:
+            counts.append(counts[-1] - 1)
+        return Reply()
+
+    late = Reply(robots("Disallow:"), delay=2.5)
+    sites = [serve(late, host=f"{name}.test", page=page) for name in "abc"]
+    urls = [url for row in zip(*(site.urls(15) for site in sites), strict=True) for url in row]
+    assert len(crawl(urls, {**IN_ORDER, "CONCURRENT_REQUESTS": 4}).pages) == 45
+    assert max(counts) <= 4
+
+
+class Bounded(AllAtOnce):
+    async def start(self):
+        engine.MAX_WAITING = 10
+        async for request in super().start():
+            yield request
+
+    def parse(self, response):
+        self.notes.append(len(self.crawler.engine.downloader.active))
+        return super().parse(response)
+
+
+def test_the_number_that_wait_is_bounded_and_all_arrive(serve):
+    site = serve("Crawl-delay: 0.02")
+    result = crawl(site.urls(40), {**IN_ORDER, "CONCURRENT_REQUESTS": 2}, Bounded)
+    assert len(result.pages) == 40
+    assert 10 <= max(result.notes) <= 12
+    assert min(gaps(site)) >= 0.02
+
+
+def test_a_request_of_higher_priority_passes_those_that_wait(serve):
+    site = serve("Crawl-delay: 0.1")
+    crawl(site.urls(15), IN_ORDER, then=[{"url": site.url("/urgent"), "priority": 1}])
+    assert site.pages.index("/urgent") < 10
+
+
+class WithImages(Probe):
+    def parse(self, response):
+        super().parse(response)
+        if len(self.pages) == len(self.requests):
+            raise CloseSpider
+        yield {"file_urls": [f"{self.images}/{len(self.pages)}.jpg"]}
+
+
+def test_pages_that_wait_for_their_files_do_not_stop_the_crawl(serve, tmp_path):
+    images, site = serve("Crawl-delay: 250", host="img.test"), serve(page=Reply("x" * 500_000))
+    settings = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
+    settings |= {"FILES_STORE": str(tmp_path), "CONCURRENT_REQUESTS": 2}
+    result = crawl(site.urls(30), settings, WithImages, images=images.origin)
+    assert (len(result.pages), images.pages) == (30, [])
