@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
-from ..protocol.content_signals import PURPOSES
 from ..protocol.host import ascii_name
+from ..protocol.optouts.content_signals import PURPOSES
 from ..protocol.rules import FIRST_MATCH, MODES
 
 # A reader takes a value as Python or `-s` gives it, and raises ValueError with what is valid.

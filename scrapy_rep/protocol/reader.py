@@ -9,10 +9,10 @@ from urllib.parse import urljoin, urlsplit
 from . import lines as fields
 from .agents import addressed_names
 from .clean_param import parse_clean_param
-from .content_signals import parse_signal
 from .host import parse_host
 from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
+from .optouts.content_signals import parse_signal
 from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
 

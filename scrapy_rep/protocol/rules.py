@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from . import lines as fields
-from .content_signals import ContentSignals, parse_signal
 from .lines import ALLOW, DISALLOW, Line
+from .optouts.content_signals import ContentSignals, parse_signal
 from .pace import NO_PACE, Pace
 from .patterns import (
     MAX_PLAIN_WORK,

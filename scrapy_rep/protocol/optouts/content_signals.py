@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from .lines import Line
-from .patterns import PatternIndex, is_pattern, specificity
+from ..lines import Line
+from ..patterns import PatternIndex, is_pattern, specificity
 
 PURPOSES = ("search", "ai-input", "ai-train")
 
