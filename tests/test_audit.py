@@ -115,7 +115,7 @@ def trail(folder, text):
         (RECORD.replace(DIGEST, "../x"), 1, "not a valid record"),
         ("[]\n\x1b{\n" + RECORD, 1, "1 record, 2 problems"),
         (RECORD.replace('"version": 1', '"version": 2'), 2, "format version 2"),
-        (RECORD.replace('"version": 1', '"version": 1, "reading": 3'), 2, "has reading 3"),
+        (RECORD.replace('"version": 1', '"version": 1, "reading": 4'), 2, "has reading 4"),
     ],
     ids=range(9),
 )
@@ -173,11 +173,11 @@ def test_a_forged_verdict_or_reading_in_a_new_trail_fails(serve, tmp_path):
     site = serve("Disallow: /p0")
     crawl(site.urls(2), {"REP_AUDIT_DIR": tmp_path})
     first, second = read(tmp_path)
-    assert (first.keys(), first["reading"]) == ({*read(OLD_TRAIL)[0], "reading"}, 2)
+    assert (first.keys(), first["reading"]) == ({*read(OLD_TRAIL)[0], "reading"}, 3)
     assert problems(tmp_path) == []
     assert len(problems(tmp_path, [forged(first), forged(second)])) == 2
     del second["reading"]
-    assert problems(tmp_path, [first, second]) == ["it has reading 1, in a file of reading 2"]
+    assert problems(tmp_path, [first, second]) == ["it has reading 1, in a file of reading 3"]
 
 
 def test_no_trail_depends_on_the_defaults_of_the_release_that_checks_it(

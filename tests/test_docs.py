@@ -10,7 +10,7 @@ from scrapy_rep.policy.settings import FIELDS
 from scrapy_rep.politeness.ticket import TRANSITIONS
 from scrapy_rep.reporting.log import _REMEDIES
 
-from .crawling import ROOT, scrapy_command
+from .crawling import ROOT, crawl, scrapy_command
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 SOURCE = "".join(path.read_text() for path in (ROOT / "scrapy_rep").rglob("*.py"))
@@ -34,7 +34,7 @@ def test_the_reference_has_each_name_stat_meta_key_and_reason():
     stats = [f"rep/{name}" for name in stats] + re.findall(r'"((?:rep|robotstxt)/[\w/]+)', SOURCE)
     meta = re.findall(r'"(rep_\w+)"', SOURCE)
     reasons = [f"| `{reason}` |" for reason in _REMEDIES]
-    assert len(stats) > 10 and len(set(meta)) == 5 and len(reasons) == 8
+    assert len(stats) > 10 and len(set(meta)) == 5 and len(reasons) == 9
     assert [n for n in (*scrapy_rep.__all__, *stats, *meta, *reasons) if n not in REFERENCE] == []
 
 
@@ -48,7 +48,10 @@ def test_links_lead_somewhere():
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             text = (page.parent / path if path else page).read_text()
             headings = re.findall(r"^#+ (.*)", text, re.M)
-            assert anchor in ["", *(h.lower().replace(" ", "-") for h in headings)], (page, anchor)
+            assert anchor in [
+                "",
+                *(h.lower().replace(" ", "-").replace(".", "") for h in headings),
+            ], (page, anchor)
 
 
 def test_the_readmes_examples_run(serve, tmp_path):
@@ -64,6 +67,25 @@ def test_the_readmes_examples_run(serve, tmp_path):
     items = ['{"refused": "disallow", "line": 3}', f'{{"url": "{site.url("/p1")}"}}']
     assert sorted(done.stdout.splitlines()) == items, done.stderr
     assert site.pages == ["/p1"]
+
+
+def test_the_page_on_opt_outs_shows_what_a_crawl_does(serve, tmp_path):
+    page = (ROOT / "docs" / "opt-outs.md").read_text()
+    settings = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {}, settings)
+    routes = {
+        "/.well-known/tdmrep.json": '[{"location": "/books/", "tdm-reservation": 1}]',
+        "/art": '<meta name="robots" content="noai">',
+    }
+    sites = [
+        serve("Content-Signal: search=yes, ai-train=no"),
+        serve("Disallow:;; User-agent: GPTBot; Disallow: /"),
+        serve(routes=routes),
+    ]
+    urls = [*(site.url("/books/1") for site in sites), sites[2].url("/art")]
+    result = crawl(urls, {**settings, "REP_AUDIT_DIR": tmp_path})
+    shown = re.findall(r"^Forbidden by .*", page, re.M)
+    assert sorted(error.message for error in result.errors) == sorted(shown)
 
 
 def test_the_demo_prints_what_the_readme_shows():

@@ -34,7 +34,8 @@ def test_every_setting_refuses_a_wrong_type_by_name(name):
     ("name", "value", "valid"),
     [
         ("REP_MODE", "first", "'first-match', 'longest-match', 'cautious'"),
-        ("REP_PURPOSE", "train", "None or one of 'search', 'ai-input', 'ai-train'"),
+        ("REP_PURPOSE", "train", "None or one of 'search', 'ai-input', 'ai-train', 'tdm'"),
+        ("REP_ALSO_OBEY", ["GPTBot", ""], "a list of robots' names"),
         ("REP_DRY_RUN", "yes", "True or False"),
         *(("REP_MAX_DELAY", value, "seconds") for value in (-1, "nan", "inf", True, None)),
         ("REP_FETCH_TIMEOUT", 0, "above 0"),

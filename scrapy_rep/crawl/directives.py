@@ -1,38 +1,32 @@
 """What a callback can learn about its response."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.http import Response
 
-from ..policy.judgement import Judged
+from ..policy.judgement import Decision, Judged, page_names
 from ..policy.settings import Policy
 from ..protocol.agents import robot_names
+from ..protocol.optouts.sources import said_on_page
+from ..protocol.optouts.statements import join
+from ..protocol.optouts.tdmrep import page_policy
 from ..protocol.page import read_page_rules
+from ..protocol.pickles import may_grow
 from ..protocol.robots import RobotsTxt
-from .neighbours import is_html
+from .pages import meta_tags, opt_outs_of
 
 JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
 """Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
 
-_META = re.compile(rb"<(?i:meta)\b")
-_NAME = re.compile(rb"""(?i:name)\s*=\s*(?:["']\s*)?([\w.-]+)""")
-_MAX_TAG_LENGTH = 1000
-# In these elements a tag is only text, or not part of the page.
-_REAL_META_TAGS = (
-    "//meta[@name][not(ancestor::template or ancestor::textarea or ancestor::title"
-    " or ancestor::xmp or ancestor::iframe or ancestor::noembed or ancestor::noframes)]"
-)
 
-
+@may_grow
 @dataclass(frozen=True, slots=True)
 class Directives:
-    """The marks on a response, from robots.txt and from the page."""
+    """The marks on a response, from the site's files and from the page."""
 
     noindex: bool = False
     nofollow: bool = False
@@ -40,6 +34,9 @@ class Directives:
     noarchive: bool = False
     unavailable_after: datetime | None = None
     content_signals: Mapping[str, bool] = field(default_factory=dict)
+    noimageai: bool = False
+    tdm_policy: str | None = None
+    licenses: list[str] = field(default_factory=list)
 
 
 def judged(response: Response) -> Judged:
@@ -51,13 +48,38 @@ def judged(response: Response) -> Judged:
     return Judged(Policy(), (request.headers.get("User-Agent") or b"").decode("latin-1"))
 
 
+def add_marks(request: Request, more: Decision) -> None:
+    """The request has been judged again, for another name or URL."""
+    first = JUDGED[request]
+    assert first.decision
+    decision = first.decision._replace(
+        marks=tuple({*first.decision.marks, *more.marks}),
+        statements=first.decision.statements + more.statements,
+        tdm_policy=more.tdm_policy or first.decision.tdm_policy,
+    )
+    JUDGED[request] = first._replace(decision=decision)
+
+
 def directives(response: Response) -> Directives:
-    """Return the marks that robots.txt, the robots meta tags and X-Robots-Tag put on a response."""
-    policy, robot, _, decision = judged(response)
-    marks, until = page_marks(response, robot) if policy.page_directives != "ignore" else ((), None)
-    flags = dict.fromkeys([*marks, *(decision.marks if decision else ())], True)
-    signals = dict(decision.signals) if decision else {}
-    return Directives(**flags, unavailable_after=until, content_signals=signals)
+    """Return the marks that the site's files, the headers and the meta tags put on a response."""
+    policy, robot, snapshot, decision = judged(response)[:4]
+    marks, said, terms = (
+        (decision.marks, decision.statements, decision.tdm_policy) if decision else ((), (), None)
+    )
+    until = None
+    if policy.page_directives != "ignore":
+        on_page, until = page_marks(response, robot)
+        marks += tuple(on_page)
+        if page := opt_outs_of(response, names := page_names(policy, robot)):
+            said += tuple(said_on_page(page, names))
+            terms = page_policy(page) or terms
+    return Directives(
+        **dict.fromkeys(marks, True),
+        unavailable_after=until,
+        content_signals={purpose: answer.allowed for purpose, answer in join(said).items()},
+        tdm_policy=terms,
+        licenses=list(snapshot.robots.licenses) if snapshot else [],
+    )
 
 
 def robots_txt(response: Response) -> RobotsTxt | None:
@@ -69,31 +91,8 @@ def robots_txt(response: Response) -> RobotsTxt | None:
 def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime | None]:
     names = robot_names(robot)
     headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
-    tags = []
-    if is_html(response):
-        tags = _meta_contents(response, ("robots", *names))
+    tags = [tag for some in meta_tags(response, ("robots", *names)).values() for tag in some]
     flags, until = read_page_rules(headers, tags, names)
     if until and until <= datetime.now(timezone.utc):
         flags |= {"noindex"}
     return flags, until
-
-
-def _meta_contents(response: Any, names: tuple[str, ...]) -> list[str]:
-    # Most pages have no such tag, and a scan of the bytes costs far less than parsing them.
-    body = response.text.encode() if b"\0" in response.body[:64] else response.body
-    if not any(name in names for name in _meta_names(body)):
-        return []
-    if response.selector.type != "html":  # JSON that was served as HTML
-        return []
-    return [
-        tag.attrib.get("content", "")
-        for tag in response.xpath(_REAL_META_TAGS)
-        if tag.attrib["name"].strip().lower() in names
-    ]
-
-
-def _meta_names(body: bytes) -> Iterator[str]:
-    """Whatever looks like a name from each "<meta" up to the next, for the parser to confirm."""
-    for tag in _META.split(body)[1:]:
-        for name in _NAME.findall(tag, 0, _MAX_TAG_LENGTH):
-            yield name.decode().lower()

@@ -9,7 +9,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from ..policy.outcome import Answer
 from ..policy.settings import Policy
 from .addon import Addon, is_chosen
-from .robots.sites import Site
+from .robots.site import Site
 from .seam.engine import stats_of
 
 

@@ -12,21 +12,22 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 from twisted.python.failure import Failure
 
-from ..policy.judgement import OVERLOAD, Decision, Judged, judge
+from ..policy.judgement import OVERLOAD, Judged, judge
 from ..policy.settings import Policies
 from ..policy.snapshot import Snapshot
 from ..politeness.lines import Wait
 from ..politeness.ticket import ADMITTED, PARKED, REQUEUED
 from ..protocol.robots import RobotsTxt
-from ..reporting.log import SiteReport, shown
+from ..reporting.log import SiteReport
 from .addon import check_company
-from .directives import JUDGED
+from .directives import JUDGED, add_marks
 from .driver import RequestTicket
 from .errors import Interrupted
 from .neighbours import VIA_SPLASH, is_for_splash
 from .requeue import filter_again, unfiltered_once
+from .responses import judge_content, judge_landing
 from .rewriting.trail import drop_copied_trail, fresh_move
-from .robots.sites import Site
+from .robots.site import Site
 from .robots.transfer import ATTEMPT
 from .runtime import Runtime
 from .seam.engine import Download, Result
@@ -72,7 +73,8 @@ class RepMiddleware:
     def process_response(
         self, request: Request, response: Response
     ) -> Response | Awaitable[Response]:
-        return response if response.url == request.url else self._way.landed(request, response)
+        is_elsewhere = response.url != request.url
+        return judge_landing(self._runtime, request, response) if is_elsewhere else response
 
 
 class _Way:
@@ -96,7 +98,7 @@ class _Way:
         filter_again(request)
         drop_copied_trail(request)
         if not (target := run.targets.of(request)):
-            run.report.anything_passed = True
+            run.report.passed += 1
             return None
         run.driver.slots.leave_raised(request, target.host)
         return run.driver.arrive(request, target)
@@ -107,12 +109,12 @@ class _Way:
         if ticket.target.bypass:
             self._bypass(ticket)
             return None
-        site, snapshot = run.sites.find(ticket)
+        url, now = page_url(request), time()
+        site, snapshot, tdmrep = run.sites.find(ticket, now)
         if not snapshot:
             return None
-        url, now = page_url(request), time()
         robot = run.targets.robot(request, ticket.target.policy)
-        judged = self._judge(ticket, site, snapshot, url, robot, now)
+        judged = self._judge(ticket, site, snapshot, tdmrep, url, robot, now)
         decision = judged.decision
         assert decision
         if decision.reason and run.deferrals.put_off(ticket, site.report, judged):
@@ -137,16 +139,23 @@ class _Way:
         return None
 
     def _judge(
-        self, ticket: RequestTicket, site: Site, rules: Snapshot, url: str, robot: str, now: float
+        self,
+        ticket: RequestTicket,
+        site: Site,
+        rules: Snapshot,
+        tdmrep: Snapshot | None,
+        url: str,
+        robot: str,
+        now: float,
     ) -> Judged:
         policy = site.policy
-        decision = judge(rules, policy, url, robot, now)
+        decision = judge(rules, policy, url, robot, now, tdmrep)
         if decision.opens_in and self._run.sites.replays(ticket.request, rules, policy):
             policy = replace(policy, visit_time="ignore")  # a replay is no visit
-            decision = judge(rules, policy, url, robot, now)
+            decision = judge(rules, policy, url, robot, now, tdmrep)
         if self._is_given_up(ticket) and not decision.reason:
             decision = OVERLOAD
-        judged = Judged(policy, robot, rules, decision)
+        judged = Judged(policy, robot, rules, decision, tdmrep)
         if not decision.reason:
             site.report.paced(decision, now)
             self._run.sites.set_floor(ticket.origin, judged)
@@ -188,7 +197,7 @@ class _Way:
         elif ticket.phase is ADMITTED:
             JUDGED[request] = judged = Judged(policy, run.targets.robot(request, policy))
             run.record(time(), request.url, judged)
-            run.report.anything_passed = True
+            run.report.passed += 1
             run.report.count("bypassed")
 
     async def on_wire(self, request: Request, download: Download) -> Response:
@@ -210,7 +219,9 @@ class _Way:
         """A later middleware may have set another User-Agent. A refusal for either stands."""
         assert ticket.origin and first.snapshot and first.decision
         request, site, robots = ticket.request, ticket.origin.site, first.snapshot.robots
-        if site and site.replay and site.disown(first.snapshot):
+        if site and site.rules.replay and site.rules.disown(first.snapshot):
+            raise Interrupted
+        if site and site.tdmrep and site.tdmrep.disown(first.tdmrep):
             raise Interrupted
         if (
             "splash" in request.meta
@@ -227,7 +238,7 @@ class _Way:
         if not site:  # it has been evicted meanwhile
             raise Interrupted
         url, now = url or page_url(request), time()
-        again = self._judge(ticket, site, first.snapshot, url, robot, now)
+        again = self._judge(ticket, site, first.snapshot, first.tdmrep, url, robot, now)
         decision = again.decision
         assert decision
         if (decision.opens_in or decision is OVERLOAD) and not again.policy.dry_run:
@@ -236,31 +247,7 @@ class _Way:
             self._conclude(ticket, site.report, again, url, now)
         else:
             self._run.record(now, url, again)
-            _add_marks(request, decision)
-
-    async def landed(self, request: Request, response: Response) -> Response:
-        """A browser or an API has followed redirects by itself. A banned page goes no further."""
-        run, first, url = self._run, JUDGED.get(request), response.url
-        target = run.targets.of_url(url)
-        if not (first and first.snapshot and target) or target.bypass:
-            return response
-        if url.partition("#")[0] == page_url(request).partition("#")[0]:
-            return response
-        meta = {key: value for key, value in request.meta.items() if key != "splash"}
-        there = Request(url, headers=request.headers, meta=meta)
-        site, rules = await run.sites.look_up(there, target, any_copy="cached" in response.flags)
-        # It is too late for what is about when and where to fetch.
-        policy = replace(site.policy, crawl_delay=False, visit_time="ignore")
-        for robot in dict.fromkeys((first.robot, run.targets.robot(request, policy))):
-            decision = judge(rules, policy, url, robot, now := time())
-            judged = Judged(policy, robot, rules, decision)
-            run.record(now, url, judged)
-            _add_marks(request, decision)
-            if decision.reason and (message := site.report.decided(judged, url, None)):
-                if policy.dry_run:
-                    break
-                raise run.refusal(request, judged, f"{message}, after a redirect to {shown(url)}")
-        return response
+            add_marks(request, decision)
 
     def turn_back(self, ticket: RequestTicket) -> Request:
         """What to return for a request to come round again."""
@@ -288,6 +275,13 @@ class _Way:
             isinstance(result, Request) and not ticket.judged and fresh_move(result)
         ):
             run.returning = result, ticket.queue, was_requeued
+        # Only here is the body plain and the last redirect followed, wherever our middleware is.
+        if ticket.judged and ticket.judged.policy.purpose and isinstance(result, Response):
+            try:
+                judge_content(run, request, result, ticket.judged)
+            except Exception as error:
+                run.note_error(request, error)
+                raise
         return result
 
     def is_all_put_off(self, queued: int) -> bool:
@@ -300,13 +294,6 @@ class _Way:
 def _is_closed(judged: Judged, url: str) -> bool:
     assert judged.snapshot
     return judge(judged.snapshot, judged.policy, url, judged.robot, time()).opens_in > 0
-
-
-def _add_marks(request: Request, more: Decision) -> None:
-    judged = JUDGED[request]
-    assert judged.decision
-    marks = tuple({*judged.decision.marks, *more.marks})
-    JUDGED[request] = judged._replace(decision=judged.decision._replace(marks=marks))
 
 
 def runtime_of(crawler: Crawler) -> Runtime | None:
@@ -326,4 +313,4 @@ async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:
     if not (target := run.targets.of(request)):
         raise ValueError(f"Only http and https URLs have a robots.txt, not {url!r}")
     middleware._way.start()
-    return (await run.sites.look_up(request, target, any_copy=True))[1].robots
+    return (await run.sites.look_up(request, target, any_copy=True, is_page=False))[1].robots

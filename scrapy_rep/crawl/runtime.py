@@ -8,9 +8,10 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 
 from ..policy.judgement import Judged
-from ..policy.outcome import Answer, Outcome
+from ..policy.outcome import Answer, Document, Outcome
 from ..policy.settings import Policies
 from ..politeness.lines import Wait
+from ..protocol.optouts.statements import TDMREP_JSON
 from ..reporting.audit.writer import AuditTrail
 from ..reporting.log import Report
 from ..signals import request_refused
@@ -25,8 +26,10 @@ from .replies import Replies
 from .rewriting.merges import Merges
 from .rewriting.rewriter import Rewriter
 from .robots.fetch import Fetcher
+from .robots.loading import Loader
 from .robots.shared import SharedFetcher
-from .robots.sites import Site, Sites
+from .robots.site import Site
+from .robots.sites import Sites
 from .robots.transfer import ATTEMPT, Transfers
 from .seam.engine import ROBOTS_PARSED, Engine, Hooks, has_default_scheduler, stats_of
 from .seam.slots import Slots
@@ -62,7 +65,8 @@ class Runtime:
         self.transfers = Transfers(crawler, engine, lifetime)
         self.fetcher = Fetcher(crawler, engine, targets, lifetime)
         source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
-        self.sites = Sites(crawler, source, driver, engine, targets, lifetime, report, self._loaded)
+        loader = Loader(crawler, source, driver, targets, lifetime, report, self._loaded)
+        self.sites = Sites(loader, driver, engine, targets, lifetime, report)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
         self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)
         self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
@@ -109,7 +113,9 @@ class Runtime:
                 self._audit.store_file(digest, answer)
             except OSError as error:
                 self._stop(error, "rep_audit_failed")
-        if site.has_good_copy and answer.outcome is not Outcome.UNAUTHORIZED:
+        if answer.document is not Document.ROBOTS:
+            return
+        if site.rules.is_good and answer.outcome is not Outcome.UNAUTHORIZED:
             self.deferrals.gave_rules(site.origin)
         site.project_parser = self.project_robots.parse(site.policy, answer)
         if ROBOTS_PARSED and not answer.error:
@@ -140,7 +146,8 @@ class Runtime:
             verdict=verdict,
         )
         error = ForbiddenByRobots(message, reason, verdict)
-        error.__cause__ = judged.snapshot.error if judged.snapshot else None
+        file = judged.tdmrep if verdict.source == TDMREP_JSON else judged.snapshot
+        error.__cause__ = file.error if file and not judged.page else None
         return error
 
     def note_parked(self, ticket: RequestTicket) -> None:

@@ -41,7 +41,7 @@ class RepSpiderMiddleware:
 
     def _keeper(self, response: Response) -> Callable[[Any], bool]:
         runtime = runtime_of(self._crawler)
-        policy, robot, snapshot, _ = judged(response)
+        policy, robot, snapshot = judged(response)[:3]
         obeyed = snapshot and policy.page_directives == "obey"
         marks = page_marks(response, robot)[0] if obeyed else frozenset()
 

@@ -1,13 +1,25 @@
 """The judgement: one pure function that the middleware, the audit trail and the command share."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
+from dataclasses import replace
 from typing import NamedTuple
 
+from ..protocol.agents import robot_names
 from ..protocol.host import on_mirror
 from ..protocol.lines import NOINDEX, Line
+from ..protocol.optouts.sources import Files, said_in_files, said_on_page
+from ..protocol.optouts.statements import (
+    HEADER,
+    META,
+    ROBOTS_TXT,
+    TDMREP_JSON,
+    Page,
+    Statement,
+    join,
+)
+from ..protocol.optouts.tdmrep import RESERVED
 from ..protocol.pace import Delay
 from ..protocol.rules import Rules, Verdict, cite
+from ..protocol.text import printable
 from ..protocol.urls import ROBOTS_PATH, match_path
 from .outcome import Outcome, outcome
 from .settings import Policy
@@ -16,13 +28,17 @@ from .snapshot import Access, Snapshot
 DISALLOWED = "disallow"
 NOINDEXED = "noindex"
 PURPOSE = "purpose"
+ALSO_OBEY = "also_obey"
 EXCESS_DELAY = "excess_delay"
 VISIT_TIME = "visit_time"
 UNAUTHORIZED = "unauthorized"
 UNREACHABLE = "unreachable"
 OVERLOADED = "overloaded"
 
-_NOTHING: Mapping[str, bool] = MappingProxyType({})
+BANS = (DISALLOWED, ALSO_OBEY, UNAUTHORIZED)
+"""The reasons that keep a robot from a URL whatever it wants there, and whenever."""
+
+_PLACES = {HEADER: "a response header", META: "a meta tag"}
 
 
 class Decision(NamedTuple):
@@ -41,9 +57,17 @@ class Decision(NamedTuple):
     clean_url: str | None = None
     removed: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
-    signals: Mapping[str, bool] = _NOTHING
+    statements: tuple[Statement, ...] = ()
+    """All that the site says of the URL's use."""
     conflict: Verdict | None = None
     """The longest match's refusal of a URL that the first match allows."""
+    tdm_policy: str | None = None
+    story: str = ""
+    """What happened to tdmrep.json, where that is the cause of the refusal."""
+
+    @property
+    def signals(self) -> dict[str, bool]:
+        return {purpose: said.allowed for purpose, said in join(self.statements).items()}
 
 
 OVERLOAD = Decision(Verdict(False), OVERLOADED)
@@ -57,9 +81,19 @@ class Judged(NamedTuple):
     robot: str
     snapshot: Snapshot | None = None
     decision: Decision | None = None
+    tdmrep: Snapshot | None = None
+    page: Page | None = None
+    """What the response said, for a decision that was made on it."""
 
 
-def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) -> Decision:
+def judge(
+    snapshot: Snapshot,
+    policy: Policy,
+    url: str,
+    agent: str,
+    now: float,
+    tdmrep: Snapshot | None = None,
+) -> Decision:
     """Decide on *url* for the robot *agent*, at *now* seconds since the epoch."""
     path = match_path(url)
     if path != ROBOTS_PATH:
@@ -75,9 +109,13 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     infer_case = snapshot.server_ignores_case and policy.infer_case
     rules = robots.for_agent(agent, policy.mode, infer_case=infer_case)
     path = rules.prepared(path)
-    verdict, reason, marks, signals = _judge_path(rules, policy, path)
+    files = Files(rules, tdmrep.reservations if tdmrep else None)
+    others = robots.for_names(policy.also_obey, infer_case) if policy.also_obey else None
+    verdict, reason, marks, said = _judge_path(files, others, policy, path)
+    entry = files.tdmrep.at(path) if files.tdmrep else None
+    terms = entry.policy if entry else None
     if reason:
-        return Decision(verdict, reason, marks=marks, signals=signals)
+        return Decision(verdict, reason, marks=marks, statements=said, tdm_policy=terms)
 
     delay = rules.pace.delay(now) if policy.crawl_delay else None
     clamped = False
@@ -94,12 +132,15 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
     opens_in = rules.pace.opens_in(now) if hours else 0.0
     if opens_in and (policy.visit_time == "refuse" or opens_in > policy.max_visit_wait):
         return Decision(rules.verdict(False, hours), VISIT_TIME, delay, clamped, hours, opens_in)
+    # While the site is closed the request waits, and the file may be read when it opens.
+    if tdmrep and not entry and not opens_in and _may_be_reserved(tdmrep, policy):
+        return Decision(Verdict(False, source=TDMREP_JSON), UNREACHABLE, story=tdmrep.story)
 
     clean_url = None
     removed: tuple[str, ...] = ()
     if robots.clean_params and policy.clean_param and "?" in url:
         cleaned, names = robots.clean_params.split(url, policy.clean_param_keep)
-        if names and not _judge_path(rules, policy, rules.prepared(match_path(cleaned)))[1]:
+        if names and not _judge_path(files, others, policy, rules.prepared(match_path(cleaned)))[1]:
             clean_url, removed = cleaned, tuple(names)
     return Decision(
         verdict=verdict,
@@ -111,31 +152,87 @@ def judge(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) 
         clean_url=clean_url,
         removed=removed,
         marks=marks,
-        signals=signals,
+        statements=said,
+        tdm_policy=terms,
         conflict=rules.conflict_at(path) if verdict.line else None,  # only an Allow can hide one
     )
 
 
 def _judge_path(
-    rules: Rules, policy: Policy, path: str
-) -> tuple[Verdict, str | None, tuple[str, ...], Mapping[str, bool]]:
-    """The part of the judgement that depends on the path: verdict, reason, marks and signals."""
-    verdict, reason = rules.verdict_at(path), None
-    marks, said = rules.marks_at(path), rules.signals_at(path)
+    files: Files, others: Rules | None, policy: Policy, path: str
+) -> tuple[Verdict, str | None, tuple[str, ...], tuple[Statement, ...]]:
+    """The part of the judgement that depends on the path: verdict, reason, marks and statements."""
+    rules = files.rules
+    verdict, reason, marks = rules.verdict_at(path), None, rules.marks_at(path)
+    said = tuple(said_in_files(files, path))
     if policy.noindex == "ignore":
         marks.pop(NOINDEX, None)
     if not verdict.allowed:
         reason = DISALLOWED
     elif NOINDEX in marks and policy.noindex == "refuse":
         verdict, reason = rules.verdict(False, marks[NOINDEX]), NOINDEXED
-    elif policy.purpose in said and not said[policy.purpose][0] and path != ROBOTS_PATH:
-        verdict, reason = rules.verdict(False, said[policy.purpose][1]), PURPOSE
-    signals = {purpose: answer for purpose, (answer, _) in said.items()} if said else _NOTHING
-    return verdict, reason, tuple(map(str.lower, marks)), signals
+    elif said and path != ROBOTS_PATH and (no := _no_to(policy.purpose, said)):
+        verdict, reason = no, PURPOSE
+    elif others and not (theirs := others.verdict_at(others.prepared(path))).allowed:
+        verdict, reason = theirs, ALSO_OBEY
+    return verdict, reason, tuple(map(str.lower, marks)), said
+
+
+def _no_to(purpose: str | None, statements: tuple[Statement, ...]) -> Verdict | None:
+    said = join(statements).get(purpose) if purpose else None
+    if not said or said.allowed:
+        return None
+    return Verdict(False, said.line, said.rule, said.group, said.source)
+
+
+def _may_be_reserved(tdmrep: Snapshot, policy: Policy) -> bool:
+    """Whether tdmrep.json may hold a reservation that could not be read."""
+    if tdmrep.reservations:
+        return tdmrep.reservations.is_partial
+    return tdmrep.access is Access.UNREACHABLE and policy.on_unreachable == "refuse"
+
+
+def is_robots_txt(url: str) -> bool:
+    return match_path(url) == ROBOTS_PATH
+
+
+def needs_tdmrep(policy: Policy) -> bool:
+    return policy.purpose in RESERVED
+
+
+def judge_errand(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) -> Decision:
+    """Decide on a URL that is fetched only to learn the site's wish, and not for its content."""
+    return judge(snapshot, replace(policy, purpose=None, noindex="ignore"), url, agent, now)
+
+
+def page_names(policy: Policy, agent: str) -> tuple[str, ...]:
+    """The names by which a page's opt-outs can address this crawl."""
+    return (*robot_names(agent), *policy.also_obey)
+
+
+def judge_page(page: Page, policy: Policy, agent: str) -> Decision | None:
+    """The refusal of a response for what it says itself, if there is one."""
+    if policy.page_directives == "ignore":
+        return None
+    said = tuple(said_on_page(page, page_names(policy, agent)))
+    no = _no_to(policy.purpose, said)
+    return Decision(no, PURPOSE, statements=said) if no else None
 
 
 def grounds(decision: Decision, snapshot: Snapshot) -> str:
-    """What a refusal rests on: a line, or what happened to the file."""
+    """What a refusal rests on: a line, another source, or what happened to a file."""
     if decision.reason == OVERLOADED:
         return "the server has answered with nothing but push-back for REP_OVERLOAD_WAIT"
-    return cite(decision.verdict) if decision.verdict.line else snapshot.story
+    verdict = decision.verdict
+    if decision.reason == ALSO_OBEY:
+        return f"{cite(verdict)}, for {printable(verdict.group or '')}"
+    if verdict.line or verdict.rule:
+        return cite_source(verdict)
+    return decision.story or snapshot.story
+
+
+def cite_source(said: Verdict | Statement) -> str:
+    """Where a rule stands and what it says, safe to print."""
+    source = said.source or ROBOTS_TXT
+    place = f"line {said.line}" if said.line else _PLACES.get(source, source)
+    return f'{place}, "{printable(said.rule or "")}"'

@@ -1,4 +1,4 @@
-"""What an answer to a request for robots.txt means. Pure functions."""
+"""What an answer to a request for robots.txt or tdmrep.json means. Pure functions."""
 
 import re
 import socket
@@ -17,6 +17,26 @@ NO_SUCH_HOST = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONA
 _OPENSSL_ERROR = ("OpenSSL.SSL", "Error")
 # With a value, as in no-cache="Set-Cookie", it speaks of that header alone (RFC 9111, 5.2.2.4).
 _NOT_TO_KEEP = re.compile(r"(?<![\w-])no-(?:cache|store)(?![\w-]|\s*=)", re.I).search
+
+
+class Document(Enum):
+    """A file that is fetched once for an origin. Its value names it in stores and folders."""
+
+    ROBOTS = "robots"
+    TDMREP = "tdmrep"
+
+    @property
+    def path(self) -> str:
+        return "/robots.txt" if self is Document.ROBOTS else "/.well-known/tdmrep.json"
+
+    @property
+    def file_name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def has_lines(self) -> bool:
+        """Where it is cut short, its unfinished last line is dropped."""
+        return self is Document.ROBOTS
 
 
 class Outcome(Enum):
@@ -52,18 +72,25 @@ class Answer:
     age: float = 0.0
     """Seconds since it was fetched, by another process or into the HTTP cache."""
     error: BaseException | None = None
+    document: Document = Document.ROBOTS
+    barred: bool = False
+    """robots.txt bans its URL, which was therefore not asked for."""
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome.UNAUTHORIZED if self.challenged else outcome(self.status, self.error)
+        is_kept_out = self.challenged or self.barred
+        return Outcome.UNAUTHORIZED if is_kept_out else outcome(self.status, self.error)
 
     @property
     def story(self) -> str:
+        name = self.document.file_name
+        if self.barred:
+            return f"{name} is at a URL that robots.txt bans"
         if self.error is None:
             challenge = " with a firewall's challenge" if self.challenged else ""
-            return f"robots.txt answered {self.status}{challenge}"
+            return f"{name} answered {self.status}{challenge}"
         detail = printable(str(self.error))
-        return f"robots.txt could not be fetched: {type(self.error).__name__}: {detail}"
+        return f"{name} could not be fetched: {type(self.error).__name__}: {detail}"
 
 
 def outcome(status: int | None, error: BaseException | None = None) -> Outcome:

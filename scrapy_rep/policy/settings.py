@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, fields, replace
 from difflib import get_close_matches
 from typing import Any
 
+from ..protocol.agents import addressed_names
 from ..protocol.host import ascii_name
-from ..protocol.optouts.content_signals import PURPOSES
+from ..protocol.optouts.statements import PURPOSES
 from ..protocol.rules import FIRST_MATCH, MODES
 
 # A reader takes a value as Python or `-s` gives it, and raises ValueError with what is valid.
@@ -86,8 +87,7 @@ def _from_json(value: object, expected: str) -> object:
         raise ValueError(f"{expected}, in JSON on the command line") from None
 
 
-def _names(value: object) -> tuple[str, ...]:
-    expected = "a list of parameter names or keys"
+def _names(value: object, expected: str = "a list of parameter names or keys") -> tuple[str, ...]:
     if isinstance(value, str) and not value.startswith("["):
         return tuple(name.strip() for name in value.split(",") if name.strip())
     names = _from_json(value, expected)
@@ -96,6 +96,14 @@ def _names(value: object) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise ValueError(expected)
     return tuple(sorted(names))
+
+
+def _robots(value: object) -> tuple[str, ...]:
+    expected = 'a list of robots\' names, such as ["GPTBot", "CCBot"]'
+    names = [addressed_names(name.strip()) for name in _names(value, expected)]
+    if not all(names):
+        raise ValueError(expected)
+    return tuple(sorted({name for some in names for name in some}))
 
 
 def _site_table(value: object) -> Mapping[str, Mapping[str, object]]:
@@ -145,6 +153,7 @@ class Policy:
     infer_case: bool = _setting("REP_INFER_CASE", True, _boolean)
     prefer_host: bool = _setting("REP_PREFER_HOST", False, _boolean)
     purpose: str | None = _setting("REP_PURPOSE", None, _optional(_one_of(*PURPOSES)))
+    also_obey: tuple[str, ...] = _setting("REP_ALSO_OBEY", (), _robots)
     backoff: bool = _setting("REP_BACKOFF", True, _boolean)
     overload_wait: float = _setting("REP_OVERLOAD_WAIT", 300.0, _SECONDS)
     max_deferrals: int = _setting("REP_MAX_DEFERRALS", 3, _number(int, "runs", zero=True))

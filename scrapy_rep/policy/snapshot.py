@@ -6,9 +6,10 @@ from hashlib import sha256
 
 from ..protocol.limits import OverLimit
 from ..protocol.markup import unwrap
+from ..protocol.optouts.tdmrep import TdmFile, parse_file
 from ..protocol.robots import RobotsTxt, read
 from ..protocol.text import decode
-from .outcome import Answer, Outcome
+from .outcome import Answer, Document, Outcome
 
 NO_RULES = RobotsTxt.parse(b"")
 
@@ -33,18 +34,22 @@ class Snapshot:
     story: str = ""
     """What happened, where there are no rules."""
     error: BaseException | None = None
+    reservations: TdmFile | None = None
+    """Where the file is a tdmrep.json, what it holds."""
 
     @property
     def weight(self) -> int:
         """About the bytes that it keeps once indexed. It grows as other robots ask for rules."""
         own = 0 if self.robots is NO_RULES else self.robots.weight(self.server_ignores_case)
-        return own + 300 + len(self.story)
+        return own + 300 + len(self.story) + (self.reservations.weight if self.reservations else 0)
 
     @classmethod
     def of(cls, answer: Answer) -> "Snapshot":
         if answer.outcome is not Outcome.RULES:
             access = _WITHOUT_RULES.get(answer.outcome, Access.UNREACHABLE)
             return cls(access, status=answer.status, story=answer.story, error=answer.error)
+        if answer.document is Document.TDMREP:
+            return cls.of_tdmrep(answer.body, answer.status, bool(answer.cut_at))
         try:
             robots = read(answer.body, answer.url, limited=True)
         except OverLimit as limit:
@@ -59,3 +64,13 @@ class Snapshot:
             return cls(Access.UNREACHABLE, status=answer.status, story=story)
         iis = "microsoft-iis" in answer.server.lower()
         return cls(Access.RULES, robots, iis, answer.status, sha256(answer.body).hexdigest())
+
+    @classmethod
+    def of_tdmrep(cls, body: bytes, status: int | None, is_cut: bool) -> "Snapshot":
+        try:
+            file = parse_file(body, is_cut)
+            story = "tdmrep.json is larger than REP_MAX_SIZE" if file.is_partial else ""
+        except OverLimit as limit:
+            file, story = TdmFile(is_partial=True), str(limit)
+        digest = sha256(body).hexdigest()
+        return cls(Access.RULES, status=status, sha256=digest, story=story, reservations=file)

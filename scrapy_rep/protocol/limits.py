@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ class Limit(NamedTuple):
 
 
 class OverLimit(Exception):
-    def __init__(self, limit: Limit) -> None:
-        super().__init__(f"robots.txt is over the limit of {limit.most:,} {limit.what}")
+    def __init__(self, limit: Limit, file: str = "robots.txt") -> None:
+        super().__init__(f"{file} is over the limit of {limit.most:,} {limit.what}")
 
 
 MAX_LINES = Limit(75_000, "lines")
+MAX_LOCATIONS = Limit(20_000, "locations")
 MAX_GROUPS = Limit(2_000, "groups")
 MAX_SITEMAPS = Limit(20_000, "sitemaps")
 MAX_SPECIAL_LINES = Limit(8_000, "lines with a wildcard or an escape")
@@ -43,13 +44,21 @@ def within_limits(text: str, lines: Iterator[Line]) -> Iterator[Line]:
     return _counted(lines)
 
 
-def _counted(lines: Iterator[Line]) -> Iterator[Line]:
+def check_patterns(patterns: Sequence[str], file: str) -> None:
+    """Hold the patterns of another file to the limits of robots.txt."""
+    if len(patterns) > MAX_LOCATIONS.most:
+        raise OverLimit(MAX_LOCATIONS, file)
+    for _ in _counted(((0, DISALLOW, pattern) for pattern in patterns), file):
+        pass
+
+
+def _counted(lines: Iterator[Line], file: str = "robots.txt") -> Iterator[Line]:
     used: Counter[Limit] = Counter()
 
     def spend(limit: Limit, amount: int = 1) -> None:
         used[limit] += amount
         if used[limit] > limit.most:
-            raise OverLimit(limit)
+            raise OverLimit(limit, file)
 
     wild: set[tuple[bool, str]] = set()
     above = ""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from .lines import ALLOW, Line
+from .optouts.training_token import TOKEN
 from .patterns import PatternIndex, Pieces, pieces_of
 from .reader import Group
 from .robots import RobotsTxt
@@ -51,7 +52,8 @@ def lint(robots: RobotsTxt, agent: str | None = None, origin: str = "") -> list[
     findings = [Finding(found.line, "diagnostic", found.message) for found in robots.diagnostics]
     linter = _Linter(robots, origin)
     try:
-        for name in robots.distinct_names() if agent is None else robots.names_for(agent):
+        # The training token's group is read by longest match in every mode.
+        for name in robots.distinct_names(but=TOKEN) if agent is None else robots.names_for(agent):
             linter.check(name)
     except _OutOfSteps:
         findings.append(Finding(1, "incomplete", "too many rules to compare them all"))

@@ -16,7 +16,9 @@ _FLAGS = {
     "none": ("noindex", "nofollow"),
     "nosnippet": ("nosnippet",),
     "noarchive": ("noarchive",),
+    "noimageai": ("noimageai",),
 }
+_WORDS = {*_FLAGS, "noai"}
 _TAKES_A_VALUE = re.compile(
     r"max-(?:snippet|(?:image|video)-(?:preview|size))|unavailable[_-]after|revisit(?:-after)?"
     r"|ai-(?:training|train|grounding|input)|tdm-(?:reservation|policy)|crawl-delay"
@@ -44,7 +46,7 @@ def read_page_rules(
     flags: set[str] = set()
     dates = []
     for value, in_tag in [*zip(headers, repeat(False)), *zip(tags, repeat(True))]:
-        for directive, argument in _addressed(value, names, in_tag):
+        for directive, argument in addressed(value, names, in_tag):
             if directive == "max-snippet" and argument == "0":
                 flags.add("nosnippet")
             elif directive == "unavailable_after" and (date := _parse_date(argument)):
@@ -53,7 +55,7 @@ def read_page_rules(
     return PageRules(frozenset(flags), min(dates, default=None))
 
 
-def _addressed(value: str, names: Collection[str], in_tag: bool) -> Iterable[tuple[str, str]]:
+def addressed(value: str, names: Collection[str], in_tag: bool) -> Iterable[tuple[str, str]]:
     """In a header, a robot's name holds until the next name or the end of the value.
 
     A tag names its robot elsewhere, so there an unknown name takes only its own value with it.
@@ -70,7 +72,7 @@ def _addressed(value: str, names: Collection[str], in_tag: bool) -> Iterable[tup
             continue
         item, dated, date = item.partition("unavailable_after")
         if dated:
-            yield dated, " ".join(word for word in date.strip(" \t:").split() if word not in _FLAGS)
+            yield dated, " ".join(word for word in date.strip(" \t:").split() if word not in _WORDS)
             item += " " + date
         for word in ":".join(part.strip() for part in item.split(":")).split():
             directive, _, argument = word.partition(":")

@@ -13,6 +13,7 @@ from .host import parse_host
 from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
 from .optouts.content_signals import parse_signal
+from .optouts.training_token import TOKEN, is_near_miss
 from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
 
@@ -33,12 +34,17 @@ def _parse_sitemap(value: str) -> str | None:
     return value if value and value.isprintable() and scheme in ("", "http", "https") else None
 
 
+def _parse_license(value: str) -> str | None:
+    return _parse_sitemap(value) if value.lower().startswith(("/", "http://", "https://")) else None
+
+
 # How each value is read (None if it is bad), and what the diagnostic says was expected.
 _SYNTAX: dict[str, tuple[Callable[[str], object], str]] = {
     fields.CRAWL_DELAY: (parse_delay, "seconds, such as 10 or 0.5"),
     fields.REQUEST_RATE: (parse_rate, "a rate, such as 1/5 or 100/15m 1800-1900"),
     fields.VISIT_TIME: (parse_window, "UTC hours, such as 0400-0845"),
     fields.SITEMAP: (_parse_sitemap, "an http or https URL"),
+    fields.LICENSE: (_parse_license, "the URL of an RSL document"),
     fields.HOST: (parse_host, "[scheme://]name[:port]"),
     fields.CLEAN_PARAM: (parse_clean_param, "name[&name...] [path]"),
     fields.CASE_SENSITIVE: (lambda value: _BOOLEANS.get(value.lower()), "true or false"),
@@ -79,6 +85,9 @@ class Reader:
         self.groups: list[bytes] = []
         self.run_on: list[int] = []
         self.addressed: dict[str, list[int]] = {}
+        self.signals_above: list[Line] = []
+        """Content signals above the first group."""
+        self.has_signals = False
         self._file_wide: dict[str, list[str]] = {}
 
         access: list[Line] = []
@@ -110,6 +119,10 @@ class Reader:
                 has_body = True
                 if self._check(line):
                     others.append(line)
+            elif field in fields.SIGNAL_FIELDS and self._check(line):
+                self.signals_above.append(line)
+                message = "is read as for every robot; others may want it in a group"
+                self.diagnostics.add(number, f"{field} above the first User-agent {message}")
             else:
                 self.diagnostics.add(number, f"{field} above the first User-agent is ignored")
         if others:
@@ -137,6 +150,8 @@ class Reader:
         elif ":" in value and "llow:" in value.lower():
             self.diagnostics.add(number, 'User-agent "{}": a rule needs a line of its own', value)
         for name in names:
+            if "usage" in name and is_near_miss(name):
+                self.diagnostics.add(number, f'User-agent "{{}}" is not {TOKEN}', value)
             if name not in self.addressed:
                 self.addressed[name] = [len(self.groups)]
             elif self.addressed[name][-1] != len(self.groups):
@@ -156,6 +171,7 @@ class Reader:
         if field in fields.MARK_FIELDS:
             return self._check_pattern(line)
         if field in fields.SIGNAL_FIELDS:
+            self.has_signals = True
             if not parse_signal(value)[2]:
                 message = f'{field} "{{}}": only items such as search=yes or train-ai=n count'
                 self.diagnostics.add(number, message, value)
@@ -171,8 +187,8 @@ class Reader:
             self.diagnostics.add(number, message, value)
         return True
 
-    def sitemaps(self, base: str | None) -> list[str]:
-        values = self._file_wide.get(fields.SITEMAP, [])
+    def urls(self, field: str, base: str | None) -> list[str]:
+        values = self._file_wide.get(field, [])
         if base:
             values = [url if _is_ordinary_url(url) else urljoin(base, url) for url in values]
         return list(dict.fromkeys(values))

@@ -4,11 +4,26 @@ from collections.abc import Collection, Iterator, Sequence
 
 from .agents import ANY, addressed_names, claimed_names, robot_names
 from .clean_param import CleanParams
-from .lines import PACE_FIELDS, USER_AGENT, Diagnostic, Line, without_bom_lines
+from .lines import (
+    LICENSE,
+    PACE_FIELDS,
+    SIGNAL_FIELDS,
+    SITEMAP,
+    USER_AGENT,
+    Diagnostic,
+    Line,
+    without_bom_lines,
+)
 from .markup import unwrap
+from .optouts.content_signals import ContentSignals
+from .optouts.labels import EARLY_LABELS, LABELS
+from .optouts.training_token import TOKEN
 from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share, estimate_weight
 from .text import decode
+
+FIRST_READING, SECOND_READING, READING = 1, 2, 3
+"""How files are read. A change that gives any file another verdict needs the next number."""
 
 MAX_INDEXED_RULE_SETS = 8
 MAX_INDEXED_BYTES = 10_000_000
@@ -26,22 +41,34 @@ class RobotsTxt:
         "_case_sensitive",
         "_groups",
         "_indexed",
-        "_legacy",
+        "_named",
+        "_reading",
         "_run_on",
+        "_signals_above",
         "clean_params",
         "diagnostics",
         "host",
+        "licenses",
         "sitemaps",
         "strict",
     )
 
-    def __init__(self, reader: Reader, url: str | None, strict: "RobotsTxt | None" = None) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        url: str | None,
+        strict: "RobotsTxt | None" = None,
+        reading: int = READING,
+    ) -> None:
         self.strict = strict
         """The groups as longest-match reads them, where a byte order mark costs it a line."""
-        self.sitemaps: list[str] = reader.sitemaps(url)
+        self.sitemaps: list[str] = reader.urls(SITEMAP, url)
+        self.licenses: list[str] = reader.urls(LICENSE, url)
         self.host: str | None = reader.host()
         self.diagnostics: list[Diagnostic] = reader.diagnostics.found
-        self._legacy = reader.legacy
+        self._reading = reading
+        self._signals_above = tuple(reader.signals_above) if reader.has_signals else None
+        """None where the file has no content signals at all."""
         self._groups = tuple(reader.groups)
         self._run_on = frozenset(reader.run_on) or ()
         self._addressed = {name: tuple(groups) for name, groups in reader.addressed.items()}
@@ -49,6 +76,7 @@ class RobotsTxt:
         lines = reader.clean_params()
         self.clean_params = CleanParams(lines, self._case_sensitive is False) if lines else None
         self._indexed: dict[tuple[str, str, bool], Rules] = {}
+        self._named: dict[tuple[tuple[str, ...], bool], Rules] = {}
 
     @classmethod
     def parse(cls, body: bytes | str, *, url: str | None = None) -> "RobotsTxt":
@@ -86,13 +114,42 @@ class RobotsTxt:
     def names_for(self, agent: str) -> list[str]:
         """The robot's own name in this file, or "*", and then closer ones that it only may bear."""
         maybe: list[str] = []
-        names = dict.fromkeys(robot_names(agent), True) if self._legacy else claimed_names(agent)
+        is_legacy = self._reading == FIRST_READING
+        names = dict.fromkeys(robot_names(agent), True) if is_legacy else claimed_names(agent)
         for name, is_own in names.items():
             if name in self._addressed:
                 if is_own:
                     return [name, *maybe]
                 maybe.append(name)
         return [ANY, *maybe]
+
+    def addresses(self, name: str) -> bool:
+        return name in self._addressed
+
+    def for_names(self, names: tuple[str, ...], infer_case: bool = False) -> Rules | None:
+        """What the groups for exactly these names refuse, each by longest match. "*" is no
+        fallback, so None says that none of them has a group.
+        """
+        if not any(map(self.addresses, names)):
+            return None
+        if (names, infer_case) not in self._named:
+            if len(self._named) >= MAX_INDEXED_RULE_SETS:
+                self._named.clear()
+            self._named[names, infer_case] = self.index_names(names, infer_case)
+        return self._named[names, infer_case]
+
+    def index_names(self, names: Sequence[str], infer_case: bool = False) -> Rules:
+        shares: dict[tuple[int, ...], Share] = {}
+        for name in names:
+            numbers = tuple(self._numbers(name, LONGEST_MATCH))
+            if numbers and numbers not in shares:
+                groups = [Group.unpack(self._groups[number]) for number in numbers]
+                written = _as_written(name, [line for group in groups for line in group.others])
+                shares[numbers] = Share(written, [Group(g.access, g.others[:1]) for g in groups])
+        arguments = list(shares.values()), LONGEST_MATCH, self._cases(infer_case)
+        rules = Rules(*arguments)
+        rules.weight = estimate_weight(*arguments)
+        return rules
 
     def weight(self, infer_case: bool = False) -> int:
         """About the bytes that it keeps. Until a robot has asked, that includes one's rules."""
@@ -106,10 +163,11 @@ class RobotsTxt:
             large = [name for name, size in sizes.items() if size > _LARGE]
             name = max(large, key=sizes.__getitem__, default=ANY)
             weight = self._set_weight(name, FIRST_MATCH, infer_case)
-        return weight + self._own_weight()
+        return weight + self._own_weight() + sum(rules.weight for rules in self._named.values())
 
     def _own_weight(self) -> int:
-        texts = [*self._groups, *self._addressed, *self.sitemaps]
+        texts = [*self._groups, *self._addressed, *self.sitemaps, *self.licenses]
+        texts += [value for _, _, value in self._signals_above or ()]
         texts += [found.message for found in self.diagnostics]
         weight = 700 + 60 * len(texts) + sum(map(len, texts)) + 110 * len(self._addressed)
         weight += 60 * len(self.diagnostics)
@@ -122,11 +180,13 @@ class RobotsTxt:
         return sum(rules.weight for rules in self._indexed.values())
 
     def _set_weight(self, key: str, mode: str, infer_case: bool) -> int:
-        return estimate_weight(self._shares(key, mode), mode, self._cases(infer_case))
+        shares = self._shares(key, mode)
+        return estimate_weight([*shares, *self._general(shares)], mode, self._cases(infer_case))
 
-    def distinct_names(self) -> Iterator[str]:
+    def distinct_names(self, but: str = "") -> Iterator[str]:
         """One name for each set of groups that the file addresses."""
-        return iter({groups: name for name, groups in self._addressed.items()}.values())
+        named = self._addressed.items()
+        return iter({groups: name for name, groups in named if name != but}.values())
 
     def groups(self, name: str, mode: str = FIRST_MATCH, but: Collection[int] = ()) -> list[Group]:
         if self.strict and mode == LONGEST_MATCH:
@@ -141,7 +201,23 @@ class RobotsTxt:
         if mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {mode!r}")
         file = self.strict if self.strict and mode == LONGEST_MATCH else self
-        return Rules(self._shares(key, mode), mode, file._cases(infer_case))
+        shares, cases = self._shares(key, mode), file._cases(infer_case)
+        is_early, signals = self._reading <= SECOND_READING, None
+        if self._signals_above is not None:
+            labels = EARLY_LABELS if is_early else LABELS
+            signals = ContentSignals(shares, self._general(shares), cases, labels)
+        training = None if is_early else self.for_names((TOKEN,), infer_case)
+        return Rules(shares, mode, cases, signals, training)
+
+    def _general(self, shares: Sequence[Share]) -> list[Share]:
+        """The content signals for every robot that are not among *shares* already."""
+        if self._signals_above is None or self._reading <= SECOND_READING:
+            return []
+        general = [Share("", [Group([], list(self._signals_above))])]
+        if any(share.is_own for share in shares):
+            lines = [line for group in self.groups(ANY) for line in group.others]
+            general.append(Share(ANY, [Group([], [a for a in lines if a[1] in SIGNAL_FIELDS])]))
+        return general
 
     def _cases(self, infer_case: bool) -> tuple[bool, ...]:
         inferred = infer_case and self._case_sensitive is None
@@ -155,7 +231,8 @@ class RobotsTxt:
         # A group binds once, however many of the robot's names it has.
         paced: set[int] = set()
         ruled: set[int] = set()
-        for name in key.split(_AND):
+        names = key.split(_AND)
+        for name in names:
             if groups := self.groups(name, but=paced):
                 pace = [line for group in groups for line in group.others if line[1] in PACE_FIELDS]
                 written = _as_written(name, groups[0].others)
@@ -163,7 +240,7 @@ class RobotsTxt:
                 if mode == LONGEST_MATCH and self._run_on:
                     groups = self.groups(name, mode, ruled)
                     ruled.update(self._numbers(name, mode))
-                shares.append(Share(written, groups, pace))
+                shares.append(Share(written, groups, pace, ANY != name == names[0]))
         return shares
 
     def _numbers(self, name: str, mode: str) -> Sequence[int]:
@@ -183,23 +260,26 @@ class RobotsTxt:
 
 
 def read(
-    body: bytes | str, url: str | None = None, *, legacy: bool = False, limited: bool = False
+    body: bytes | str, url: str | None = None, *, reading: int = READING, limited: bool = False
 ) -> RobotsTxt:
-    """With *legacy*, read as release 0.1.0 did, for the audit trails that it wrote.
+    """An earlier *reading* is for the audit trails that were written by it.
 
     With *limited*, raise OverLimit for a file that would cost a crawl too much.
     """
+    legacy = reading == FIRST_READING
     text = unwrap(decode(body), legacy)
     if text is None:
         reader = Reader("")
         reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
         return RobotsTxt(reader, url)
     if legacy or text.isascii():
-        return RobotsTxt(Reader(text, legacy, limited), url)
+        return RobotsTxt(Reader(text, legacy, limited), url, None, reading)
     if text.startswith(_BOM_AS_LATIN1):  # an editor took it for text, and saved that
         text = "\ufeff" + text.removeprefix(_BOM_AS_LATIN1)
     reader, strict = Reader(text, limited=limited), without_bom_lines(text)
-    return RobotsTxt(reader, url, RobotsTxt(Reader(strict), None) if strict != text else None)
+    return RobotsTxt(
+        reader, url, RobotsTxt(Reader(strict), None) if strict != text else None, reading
+    )
 
 
 def _as_written(name: str, lines: list[Line]) -> str:

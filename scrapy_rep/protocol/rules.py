@@ -8,6 +8,8 @@ from typing import NamedTuple
 from . import lines as fields
 from .lines import ALLOW, DISALLOW, Line
 from .optouts.content_signals import ContentSignals, parse_signal
+from .optouts.sources import Files, said_in_files
+from .optouts.statements import join
 from .pace import NO_PACE, Pace
 from .patterns import (
     MAX_PLAIN_WORK,
@@ -18,6 +20,7 @@ from .patterns import (
     matches_all,
     specificity,
 )
+from .pickles import may_grow
 from .reader import Group
 from .text import printable
 from .urls import ROBOTS_PATH, match_path
@@ -31,6 +34,7 @@ _MAX_PROOF_WORK = 5000
 """About how many bans are proved void with a path. Any more are taken to be."""
 
 
+@may_grow
 @dataclass(frozen=True, slots=True)
 class Verdict:
     """Whether a URL may be fetched, and the line that says so (None where no line does)."""
@@ -39,6 +43,8 @@ class Verdict:
     line: int | None = None
     rule: str | None = None
     group: str | None = None
+    source: str | None = None
+    """Where the site said no to the crawl's purpose, or the other file that could not be read."""
 
 
 def _verdict(allowed: bool, line: Line | None, group: str | None = None) -> Verdict:
@@ -90,7 +96,9 @@ class Share(NamedTuple):
     name: str
     """As the file writes it."""
     groups: Sequence[Group]
-    pace: Sequence[Line]
+    pace: Sequence[Line] = ()
+    is_own: bool = False
+    """It is the robot's own name, and not "*" or one that it only may bear."""
 
 
 def estimate_weight(shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> int:
@@ -102,7 +110,7 @@ def estimate_weight(shares: Sequence[Share], mode: str, cases: tuple[bool, ...])
     orders = 2 if mode == CAUTIOUS or (mode == FIRST_MATCH and has_allow) else 1
     marks = [line[2] for line in others if line[1] in fields.MARK_FIELDS]
     signals = [line[2] for line in others if line[1] in fields.SIGNAL_FIELDS]
-    paths = [path for path, answers, _ in map(parse_signal, signals) for _ in set(answers)]
+    paths = [path for path, answers, _ in map(parse_signal, signals) for _ in answers]
     return (
         _index_weight([line[2] for line in access], orders, cases)
         + _index_weight(marks + paths, 1, cases)
@@ -138,48 +146,53 @@ class Rules:
         "_longest",
         "_marks",
         "_short",
-        "_signals",
         "_voided",
         "group",
         "pace",
+        "signals",
+        "training",
         "weight",
     )
 
-    def __init__(self, shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> None:
+    def __init__(
+        self,
+        shares: Sequence[Share],
+        mode: str,
+        cases: tuple[bool, ...],
+        signals: ContentSignals | None = None,
+        training: "Rules | None" = None,
+    ) -> None:
+        self.signals = signals
+        self.training = training
+        """The group for the policy token of AI training."""
         self.group = shares[0].name if shares else None
         self.weight = 0
         """Its estimated bytes, once they have been asked for."""
         self._borrowed: tuple[tuple[range, str], ...] = ()
         self._chains: tuple[_Chain, ...] = ()
         self._longest: tuple[_Chain, ...] | None = None if mode == FIRST_MATCH else ()
-        self._signals: tuple[ContentSignals, ...] = ()
         marks: dict[str, list[Line]] = {}
         pace = []
         for share in shares:
-            name, groups, pace_lines = share
+            name, groups, pace_lines, _ = share
             orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
             if mode != FIRST_MATCH:
                 orders.append(by_length([line for group in groups for line in group.access]))
             for case in cases:
                 known: dict[str, Pieces] = {}
                 self._chains += tuple([_Chain(lines, case, known) for lines in orders if lines])
-            signals: list[Line] = []
             for group in groups:
                 for line in group.others:
                     if line[1] in fields.MARK_FIELDS:
                         marks.setdefault(line[1], []).append(line)
-                    elif line[1] in fields.SIGNAL_FIELDS:
-                        signals.append(line)
-            if signals:
-                self._signals += (ContentSignals(signals, cases),)
             if pace_lines:
                 pace.append(pace_lines)
             if share is not shares[0]:
                 self._borrowed += tuple([(group.span, name) for group in groups])
         self.pace = Pace(pace) if pace else NO_PACE
         self._marks = tuple([_Chain(lines, case) for lines in marks.values() for case in cases])
-        work = 1
-        for indexes in (self._chains, self._marks, self._signals):
+        work = 1 + (signals.work if signals else 0)
+        for indexes in (self._chains, self._marks):
             for index in indexes:
                 work += index.work
         self._short = MAX_PLAIN_WORK // work
@@ -211,14 +224,15 @@ class Rules:
 
     def content_signals(self, url: str) -> dict[str, bool]:
         """The site's yes or no for each purpose that it names for *url*."""
-        said = self.signals_at(self.prepared(match_path(url)))
-        return {purpose: answer for purpose, (answer, _) in said.items()}
+        answers = join(said_in_files(Files(self), self.prepared(match_path(url))))
+        return {purpose: said.allowed for purpose, said in answers.items()}
 
     # The rest is for this package, which spells a URL once and asks several questions of it.
 
     def prepared(self, path: str) -> str:
         """*path* in the form in which these rules search it fastest."""
-        return IndexedPath(path) if len(path) > self._short else path
+        is_long = len(path) > self._short and type(path) is not IndexedPath
+        return IndexedPath(path) if is_long else path
 
     def verdict(self, allowed: bool, line: Line | None) -> Verdict:
         return _verdict(allowed, line, self._group_of(line) if line else self.group)
@@ -281,10 +295,3 @@ class Rules:
         if not self._marks or path == ROBOTS_PATH:
             return {}
         return {line[1]: line for chain in self._marks if (line := chain.line(path))}
-
-    def signals_at(self, path: str) -> dict[str, tuple[bool, Line]]:
-        said: dict[str, tuple[bool, Line]] = {}
-        for signals in self._signals:
-            for purpose, answer in signals.at(path).items():
-                said[purpose] = min(answer, said.get(purpose, answer))
-        return said

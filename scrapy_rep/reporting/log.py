@@ -6,12 +6,13 @@ from typing import Protocol
 
 from ..policy import judgement as reasons
 from ..policy.judgement import Decision, Judged, grounds
-from ..policy.outcome import Answer, Outcome
+from ..policy.outcome import Answer, Document, Outcome
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
 from ..protocol.lines import Line
-from ..protocol.rules import cite, cite_line
-from ..protocol.text import printable
+from ..protocol.optouts.tdmrep import RESERVATION
+from ..protocol.rules import Verdict, cite, cite_line
+from ..protocol.text import decode, printable
 from .summary import Summary
 from .words import clock_time, counted
 
@@ -26,6 +27,7 @@ _REMEDIES = {
     ),
     reasons.NOINDEXED: 'REP_NOINDEX = "flag" fetches such pages and marks them.',
     reasons.PURPOSE: "The site says no to this crawl's REP_PURPOSE.",
+    reasons.ALSO_OBEY: "That robot is in REP_ALSO_OBEY.",
     reasons.EXCESS_DELAY: (
         'That is more than REP_MAX_DELAY. Raise it, or set REP_ON_EXCESS_DELAY = "clamp".'
     ),
@@ -47,7 +49,7 @@ _REMEDIES = {
     ),
 }
 # A rule that refuses a page is routine. These shut a whole site.
-_ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED)
+_ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED, reasons.ALSO_OBEY)
 
 
 def shown(url: str) -> str:
@@ -63,7 +65,7 @@ class Report:
 
     def __init__(self, stats: Stats, spider: Callable[[], object]) -> None:
         self.summaries = {False: Summary(False), True: Summary(True)}
-        self.anything_passed = False
+        self.passed = 0
         self.first_refusal = ""
         self._stats = stats
         self._spider = spider
@@ -92,7 +94,7 @@ class Report:
         for summary in self.summaries.values():
             if text := summary.text():
                 self.log(logging.INFO, text)
-        if self.first_refusal and not self.anything_passed:
+        if self.first_refusal and self.passed <= 0:
             total = self.summaries[False].reasons.total
             message = f"Every request was refused ({total} in all). The first: {self.first_refusal}"
             self.log(logging.ERROR, message)
@@ -126,7 +128,10 @@ class SiteReport:
 
     def loaded(self, answer: Answer, snapshot: Snapshot, voided: tuple[Line, int] | None) -> None:
         origin, policy, log = self._target.origin, self._target.policy, self._report.log
-        if answer.cut_at and answer.status and answer.status < 300 and self._is_first("cut"):
+        is_robots = answer.document is Document.ROBOTS
+        if not is_robots:
+            self._loaded_tdmrep(answer, snapshot)
+        elif answer.cut_at and answer.status and answer.status < 300 and self._is_first("cut"):
             log(
                 logging.WARNING,
                 f"{origin}/robots.txt is larger than REP_MAX_SIZE ({policy.max_size} bytes)."
@@ -134,7 +139,9 @@ class SiteReport:
             )
         allowed_by = {
             Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",
-            Access.UNAUTHORIZED: policy.on_unauthorized == "allow" and "REP_ON_UNAUTHORIZED",
+            Access.UNAUTHORIZED: is_robots
+            and policy.on_unauthorized == "allow"
+            and "REP_ON_UNAUTHORIZED",
         }.get(snapshot.access)
         if allowed_by and answer.outcome is not Outcome.RULES and self._is_first(allowed_by):
             log(
@@ -150,6 +157,32 @@ class SiteReport:
         if snapshot.robots.diagnostics and self._is_first("diagnostics"):
             for diagnostic in snapshot.robots.diagnostics[:MAX_DIAGNOSTICS_LOGGED]:
                 log(logging.DEBUG, f"{origin}/robots.txt, {diagnostic}")
+
+    def _loaded_tdmrep(self, answer: Answer, snapshot: Snapshot) -> None:
+        file = snapshot.reservations
+        if snapshot.access is Access.UNAUTHORIZED:
+            self.without_tdmrep(snapshot.story)
+        elif file and file.faults and self._is_first("tdmrep faults"):
+            # Many sites answer every unknown URL with a page.
+            is_meant = RESERVATION in decode(answer.body)
+            self._report.log(
+                logging.WARNING if is_meant else logging.DEBUG,
+                f"{self._target.origin}{answer.document.path}: {file.faults[0]}. What is malformed"
+                " reserves nothing, though the site may have meant it to.",
+            )
+
+    def without_tdmrep(self, why: str) -> None:
+        if self._is_first("no tdmrep"):
+            message = f"{self._target.origin}: {why}, so no reservation is read from it."
+            self._report.log(logging.INFO, message)
+
+    def bans_ai_crawler(self, ban: Verdict) -> None:
+        if self._is_first("ai crawler"):
+            self._report.log(
+                logging.INFO,
+                f"{self._target.origin} bans {printable(ban.group or '')} ({cite(ban)}) and not"
+                " this robot. REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
+            )
 
     def paced(self, decision: Decision, now: float) -> None:
         if decision.delay and self._is_first(f"delay {decision.delay.seconds}"):
@@ -173,7 +206,9 @@ class SiteReport:
         decision, snapshot = judged.decision, judged.snapshot
         assert decision
         if self._dry_run or not (decision.reason or moved_to):
-            self._report.anything_passed = True
+            self._report.passed += 1
+        if decision.reason == reasons.PURPOSE:
+            self._count(f"opt_out/{decision.verdict.source}")
         if decision.reason:
             return self._refused(decision.reason, grounds(decision, snapshot or NO_FILE), url)
         if moved_to:
@@ -191,6 +226,11 @@ class SiteReport:
                     f' ({cite(decision.conflict)}). REP_MODE = "cautious" refuses such URLs.',
                 )
         return None
+
+    def withheld(self, judged: Judged, url: str) -> str | None:
+        """As :meth:`decided`, for the refusal of a response whose request had passed."""
+        self._report.passed -= 1
+        return self.decided(judged, url, None)
 
     def _refused(self, reason: str, why: str, url: str) -> str:
         summary = self._count(f"refused/{reason}")

@@ -1,4 +1,4 @@
-"""Noindex, the marks of a page, case, purposes and sitemaps."""
+"""Noindex, the marks of a page, case and sitemaps."""
 
 import pytest
 
@@ -125,22 +125,6 @@ def test_case(serve, line, headers, settings, pages):
     site = serve(Reply(robots(f"Allow: /cat/open; Disallow: /cat/; {line}"), headers=headers))
     crawl([site.url("/CaT/1"), site.url("/cat/OPEN")], settings)
     assert site.pages == pages
-
-
-@pytest.mark.parametrize(
-    "lines",
-    [
-        "Content-Signal: search=yes, ai-train=no; Content-Signal: /open ai-train=yes",
-        "Content-Usage: train-ai=n, search=y; Content-Usage: /open train-ai=y",
-    ],
-)
-def test_a_no_for_the_purpose_refuses(serve, lines):
-    site = serve(lines)
-    urls = [site.url("/a"), site.url("/open")]
-    result = crawl(urls, {"REP_PURPOSE": "ai-train"})
-    assert (site.pages, result.reasons) == (["/open"], ["purpose"])
-    assert result.errors[0].verdict.line == 2
-    assert marks(crawl(urls))["a"].content_signals == {"search": True, "ai-train": False}
 
 
 class SitemapReader(Probe):

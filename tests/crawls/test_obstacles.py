@@ -232,7 +232,7 @@ class Faulty(Probe):
 
 
 @pytest.mark.parametrize(
-    ("module", "function"), [("transfer", "outcome"), ("fetch", "_answer"), ("sites", "judge")]
+    ("module", "function"), [("transfer", "outcome"), ("fetch", "_answer"), ("loading", "judge")]
 )
 def test_a_fault_of_ours_is_logged_and_never_taken_for_the_sites(serve, module, function):
     site, settings = serve("Disallow: /no"), {**PATIENT, "REP_ON_UNREACHABLE": "allow"}

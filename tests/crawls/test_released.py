@@ -71,6 +71,7 @@ def test_its_jobdir_resumes_whole(serve, tmp_path, released, queue):
             1,
             verdict,
         )
+        assert (verdict.source, marks.licenses) == (None, [])
         assert not page.dont_filter
 
 

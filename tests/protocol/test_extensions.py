@@ -142,16 +142,22 @@ def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
     )
 
 
+def marked(words):
+    """Flags, and the purposes that get a no."""
+    noes = {word: False for word in words.split() if word.startswith("ai-")}
+    return Directives(**dict.fromkeys(words.split() - noes.keys(), True), content_signals=noes)
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
         (["NoIndex", "noarchive,nosnippet"], "noindex noarchive nosnippet"),
         (["none", "all, index"], "noindex nofollow"),
         (["otherbot: noindex, examplebot: nofollow"], "nofollow"),
-        (["ai-training:disallow, noindex"], "noindex"),
-        (["AI-Grounding: disallow, nofollow", "ai-training: none"], "nofollow"),
+        (["ai-training:disallow, noindex"], "noindex ai-train"),
+        (["AI-Grounding: disallow, nofollow", "ai-training: none"], "nofollow ai-input"),
         (["revisit-after: 7 days, noindex"], "noindex"),
-        (["examplebot: ai-training:disallow, noindex"], "noindex"),
+        (["examplebot: ai-training:disallow, noindex"], "noindex ai-train"),
         (["otherbot: max-snippet: 0", "otherbot: unavailable_after: 2001-06-25"], ""),
         (["max-snippet: 0, noindex"], "nosnippet noindex"),
         (["max-snippet:20, max-image-preview:none, noarchive"], "noarchive"),
@@ -162,7 +168,7 @@ def marks(body="", headers=(), kind=HtmlResponse, encoding="utf-8"):
     ],
 )
 def test_page_directives(values, expected):
-    wanted = Directives(**dict.fromkeys(expected.split(), True))
+    wanted = marked(expected)
     assert marks(headers=values) == wanted
     assert (
         marks("".join(f'<META data-name="seo" CONTENT="{value}" Name=Robots>' for value in values))
@@ -174,7 +180,7 @@ def test_page_directives(values, expected):
     ("value", "in_header", "in_tag"),
     [
         ("noarchive, otherbot: noindex, nofollow", "noarchive", "noarchive nofollow"),
-        ("otherbot: noarchive, ai-training:disallow, noindex", "", "noindex"),
+        ("otherbot: noarchive, ai-training:disallow, noindex", "", "noindex ai-train"),
         ("rating: general, noindex", "", "noindex"),
         ("rating:general noindex; expires: none", "", "noindex"),
     ],
@@ -184,7 +190,7 @@ def test_an_unknown_name_hides_what_follows_it_only_in_a_header(value, in_header
         (marks(headers=[value, "nosnippet"]), in_header),
         (marks(f'<meta name="robots" content="{value}">', ["nosnippet"]), in_tag),
     ):
-        assert found == Directives(**dict.fromkeys(expected.split(), True), nosnippet=True)
+        assert found == marked(f"{expected} nosnippet")
 
 
 @pytest.mark.parametrize("year", [2001, 2999])

@@ -68,8 +68,10 @@ _DECODERS: dict[str, Callable[[bytes, int], _Decoded]] = {
 _MAX_LAYERS = 4
 
 
-def read_body(data: bytes, content_encoding: str, limit: int) -> tuple[bytes, bool]:
-    """Return the whole lines within *limit* bytes, and whether more was sent."""
+def read_body(
+    data: bytes, content_encoding: str, limit: int, has_lines: bool = True
+) -> tuple[bytes, bool]:
+    """Return the bytes or the whole lines within *limit*, and whether more was sent."""
     cut = len(data) > limit
     layers = [name.strip() for name in reversed(content_encoding.lower().split(","))]
     decoders = [_DECODERS[name] for name in layers if name in _DECODERS]
@@ -80,4 +82,4 @@ def read_body(data: bytes, content_encoding: str, limit: int) -> tuple[bytes, bo
         cut = cut or len(data) > limit
         if not finished and not cut:
             raise ValueError("the compressed stream ends early")
-    return (whole_lines(data[:limit]), True) if cut else (data, False)
+    return whole_lines(data[:limit]) if cut and has_lines else data[:limit], cut

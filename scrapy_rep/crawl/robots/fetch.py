@@ -1,10 +1,12 @@
-"""One attempt at an origin's robots.txt, through Scrapy's downloader."""
+"""One attempt at an origin's robots.txt or tdmrep.json, through Scrapy's downloader."""
 
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import time
+from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
@@ -13,7 +15,16 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
-from ...policy.outcome import NO_SUCH_HOST, Answer, Outcome, has_no_address, http_date, retry_after
+from ...policy.judgement import BANS, Judged, grounds
+from ...policy.outcome import (
+    NO_SUCH_HOST,
+    Answer,
+    Document,
+    Outcome,
+    has_no_address,
+    http_date,
+    retry_after,
+)
 from ...policy.targets import Target, without_credentials
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task, Threads
@@ -28,6 +39,16 @@ MAX_REDIRECTS = 10
 
 _PRIORITY = 1000
 _REDIRECTS = (301, 302, 303, 307, 308)
+_STATS = {Document.ROBOTS: "robotstxt", Document.TDMREP: "rep/tdmrep"}
+
+
+class Errand(NamedTuple):
+    document: Document
+    judge: Callable[[Request, Target], Awaitable[Judged]] | None = None
+    """Asked before each hop, for a document that robots.txt has a say in."""
+
+
+FOR_ROBOTS = Errand(Document.ROBOTS)
 
 
 class Fetcher:
@@ -41,35 +62,40 @@ class Fetcher:
         self._stats = stats_of(crawler)
         self._resolver = Threads(lifetime, 4)
 
-    async def fetch(self, target: Target, route: Route, *, fresh: bool = False) -> Answer:
+    async def fetch(
+        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
+    ) -> Answer:
         """Raises only for a fault of ours. With *fresh*, the HTTP cache is written but not read."""
-        answer = await self._follow(target, route, fresh)
+        answer = await self._follow(target, route, errand, fresh)
         short = answer.outcome is Outcome.RULES and 0 < answer.cut_at < target.policy.max_size
         if answer.replayed and (short or answer.outcome not in (Outcome.RULES, Outcome.ABSENT)):
-            again = await self._follow(target, route, True)
+            again = await self._follow(target, route, errand, True)
             # With the site down, a replay goes on as the recorded crawl did.
             is_down = again.outcome in (Outcome.BLIP, Outcome.FAILED)
             if answer.outcome is not Outcome.UNAUTHORIZED or not is_down:
                 answer = again
-        if isinstance(answer.error, Interrupted):
+        answer, stat = replace(answer, document=errand.document), _STATS[errand.document]
+        if isinstance(answer.error, Interrupted) or answer.barred:
             return answer
-        self._stats.inc_value("robotstxt/request_count")
+        self._stats.inc_value(f"{stat}/request_count")
         if answer.error:
-            self._stats.inc_value(f"robotstxt/exception_count/{type(answer.error)}")
+            self._stats.inc_value(f"{stat}/exception_count/{type(answer.error)}")
         else:
-            self._stats.inc_value("robotstxt/response_count")
-            self._stats.inc_value(f"robotstxt/response_status_count/{answer.status}")
+            self._stats.inc_value(f"{stat}/response_count")
+            self._stats.inc_value(f"{stat}/response_status_count/{answer.status}")
         return answer
 
-    async def _follow(self, target: Target, route: Route, fresh: bool) -> Answer:
+    async def _follow(self, target: Target, route: Route, errand: Errand, fresh: bool) -> Answer:
         """Redirects are followed here, out of reach of the project's redirect settings."""
-        attempt = Attempt(target, route, target.policy.fetch_timeout)
-        url, hops = target.origin + "/robots.txt", list[tuple[str, bytes]]()
+        attempt = Attempt(target, route, errand.document, target.policy.fetch_timeout)
+        url, hops = target.origin + errand.document.path, list[tuple[str, bytes]]()
         cached_at: list[float] = []
         while True:
             # For a URL that comes round again, the HTTP cache holds only the redirect.
             request = self._request(url, attempt, fresh or url in dict(hops))
             hops.append((url, attempt.cookies(url)))
+            if obstacle := await self._obstacle(request, errand):
+                return obstacle
             try:
                 response = await self._download(request, attempt)
             except Exception as error:
@@ -81,12 +107,29 @@ class Fetcher:
             if onward := self._redirect(url, response):
                 attempt.jar.extract_cookies(response, request)
             if not onward or (onward, attempt.cookies(onward)) in hops or len(hops) > MAX_REDIRECTS:
-                answer = _answer(url, response, target.policy.max_size)
+                answer = _answer(url, response, target.policy.max_size, errand.document)
                 if cached_at:
                     age = max(answer.time - min(cached_at), 0)
                     return replace(answer, time=answer.time - age, age=age, replayed=True)
                 return answer
             url = onward
+
+    async def _obstacle(self, hop: Request, errand: Errand) -> Answer | None:
+        """The end of an attempt whose next hop may not be fetched, or not now."""
+        target = self._targets.of_url(hop.url)
+        if not (errand.judge and target) or target.bypass:
+            return None
+        judged = await errand.judge(hop, target)
+        decision, rules = judged.decision, judged.snapshot
+        assert decision and rules
+        if decision.reason in BANS:
+            return Answer(hop.url, time(), barred=True)
+        if not (decision.reason or decision.opens_in):
+            return None
+        why = grounds(decision, rules) if decision.reason else "its Visit-time is not now"
+        error = OSError(f"{target.origin} is shut: {why}")
+        error.__cause__ = rules.error
+        return Answer(hop.url, time(), error=error)
 
     async def _download(self, request: Request, attempt: Attempt) -> Response:
         """A middleware that fetches a page before it lets robots.txt pass would wait for ever."""
@@ -170,11 +213,11 @@ def _cached_at(request: Request, response: Response) -> float:
     return http_date(header(response, "Date")) or 0.0
 
 
-def _answer(url: str, response: Response, limit: int) -> Answer:
+def _answer(url: str, response: Response, limit: int, document: Document) -> Answer:
     # A body from the HTTP cache or another middleware has not been through a transfer.
     earlier = header(response, CUT_AT)
     try:
-        body, cut = read_body(response.body, "", limit)
+        body, cut = read_body(response.body, "", limit, document.has_lines)
     except Exception as error:  # each compression library has errors of its own
         return Answer(url, time(), error=OSError(f"its compressed body is unreadable: {error}"))
     return Answer(

@@ -1,16 +1,18 @@
-"""One fetch of robots.txt for a whole fleet."""
+"""One fetch of each document for a whole fleet."""
 
 import json
+from collections.abc import Awaitable
+from functools import partial
 from hashlib import sha256
 
-from ...policy.outcome import Answer, Outcome, lifetime
+from ...policy.outcome import Answer, Document, Outcome, lifetime
 from ...policy.targets import Target
 from ...store.interface import BEAT, LEASE, Get, Put, Release, Renew, Take, Unavailable
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task
 from ..sharing import Sharing
 from .decompress import read_body
-from .fetch import Fetcher
+from .fetch import FOR_ROBOTS, Errand, Fetcher
 from .route import Route
 
 _POLL = 0.1
@@ -34,25 +36,30 @@ class SharedFetcher:
         self._sharing = sharing
         self._lifetime = lifetime
 
-    async def fetch(self, target: Target, route: Route, *, fresh: bool = False) -> Answer:
-        document, lease = f"robots:{target.origin}", f"fetching:{target.origin}"
+    async def fetch(
+        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
+    ) -> Answer:
+        document = errand.document
+        key = f"{document.value}:{target.origin}"
+        lease = f"fetching:{target.origin if document is Document.ROBOTS else key}"
+        fetch = partial(self._fetcher.fetch, target, route, errand, fresh=fresh)
         try:
             while True:
-                found, wait = await self._sharing.ask(Get(document), Take(lease, LEASE))
-                if (answer := found and _decode(found[0], found[1], target)) or not wait:
+                found, wait = await self._sharing.ask(Get(key), Take(lease, LEASE))
+                if (answer := found and _decode(found[0], found[1], target, document)) or not wait:
                     break
                 await self._lifetime.wait(timeout=_POLL)
         except Unavailable:
-            return await self._fetcher.fetch(target, route, fresh=fresh)
+            return await fetch()
         try:
-            return answer or await self._fetch_for_all(target, route, fresh, document, lease)
+            return answer or await self._fetch_for_all(fetch(), target, key, lease)
         finally:
             self._sharing.send(Release(lease))
 
     async def _fetch_for_all(
-        self, target: Target, route: Route, fresh: bool, document: str, lease: str
+        self, fetch: Awaitable[Answer], target: Target, key: str, lease: str
     ) -> Answer:
-        task = Task(self._fetcher.fetch(target, route, fresh=fresh))
+        task = Task(fetch)
         await self._lifetime.wait(task.done, BEAT)
         while not task.done.fired:
             if self._lifetime.closing:
@@ -62,7 +69,7 @@ class SharedFetcher:
         answer = task.result()
         if answer.outcome in _SHARED and not answer.replayed:
             life = lifetime(answer, target.policy.cache_ttl)
-            self._sharing.send(Put(document, life, _encode(answer, life)))
+            self._sharing.send(Put(key, life, _encode(answer, life)))
         return answer
 
 
@@ -74,7 +81,7 @@ def _encode(answer: Answer, life: float) -> bytes:
     return json.dumps(head).encode() + b"\n" + body
 
 
-def _decode(value: bytes, life_left: float, target: Target) -> Answer | None:
+def _decode(value: bytes, life_left: float, target: Target, document: Document) -> Answer | None:
     """Return None for a copy that is corrupt, or older or shorter than this worker accepts."""
     line, _, body = value.partition(b"\n")
     try:
@@ -83,13 +90,13 @@ def _decode(value: bytes, life_left: float, target: Target) -> Answer | None:
         age = max(float(head["life"]) - life_left, 0.0)
         if len(stored) < len(_STORED) or head["sha256"] != sha256(body).hexdigest():
             return None
-        body, cut = read_body(body, "", target.policy.max_size)
+        body, cut = read_body(body, "", target.policy.max_size, document.has_lines)
     except Exception:  # anything may have been written there
         return None
     if 0 < stored["cut_at"] < target.policy.max_size:
         return None
     if cut:
         stored["cut_at"] = target.policy.max_size
-    answer = Answer(**stored, body=body, age=age)
+    answer = Answer(**stored, body=body, age=age, document=document)
     is_fresh = age < lifetime(answer, target.policy.cache_ttl)
     return answer if answer.outcome in _SHARED and is_fresh else None

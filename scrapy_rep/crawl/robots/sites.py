@@ -1,176 +1,160 @@
-"""What the crawl knows of each origin, and the loading of its robots.txt."""
+"""Finds the documents to judge a request by, and has those loaded that are missing or old."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from functools import partial
-from math import inf
 from time import monotonic, time
-from typing import Protocol
 
 from scrapy import Request
-from scrapy.crawler import Crawler
-from scrapy.robotstxt import RobotParser
 
-from ...policy.judgement import Decision, Judged, judge
-from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, lifetime
+from ...policy.judgement import BANS, Decision, Judged, is_robots_txt, judge, judge_errand
+from ...policy.outcome import Document
 from ...policy.settings import Policy
-from ...policy.snapshot import NO_RULES, Access, Snapshot
+from ...policy.snapshot import Snapshot
 from ...policy.targets import Target
-from ...politeness.backoff import doubled
-from ...politeness.origins import Origin
 from ...politeness.ticket import REQUEUED
-from ...protocol.lines import Line
-from ...protocol.robots import RobotsTxt
 from ...reporting.log import Report
 from ..driver import Driver, RequestTicket
 from ..errors import Interrupted
-from ..lifetime import Lifetime, Threads
+from ..lifetime import Lifetime
 from ..seam.engine import Engine
 from ..targets import Targets, page_url
-from .route import Route, Routes
+from .fetch import FOR_ROBOTS, Errand
+from .loading import Load, Loader
+from .route import Routes
+from .site import Copy
+from .site import Site as Site
 
-FIRST_RETRY, MAX_RETRY = 0.5, 10.0
-FIRST_RECHECK, MAX_RECHECK = 5.0, 600.0
-
-_READ_IN_A_THREAD = 50_000
-
-
-class Source(Protocol):
-    async def fetch(self, target: Target, route: Route, *, fresh: bool = False) -> Answer: ...
-
-
-class Site:
-    __slots__ = (
-        "expires_at",
-        "failures",
-        "may_recover",
-        "origin",
-        "policy",
-        "project_parser",
-        "replay",
-        "report",
-        "routes",
-        "snapshot",
-    )
-
-    def __init__(self, target: Target, report: Report) -> None:
-        self.origin, self.policy = target.origin, target.policy
-        self.report = report.site(target)
-        self.snapshot: Snapshot | None = None
-        self.replay: Snapshot | None = None
-        """The copy from the HTTP cache. Past its lifetime it serves only pages that are there."""
-        self.expires_at = -inf
-        self.failures = 0
-        self.may_recover = False
-        """Its last failure was of a kind that passes."""
-        self.routes: Routes | None = None
-        """Set while robots.txt loads."""
-        self.project_parser: RobotParser | None = None
-
-    @property
-    def robots(self) -> RobotsTxt:
-        return self.snapshot.robots if self.snapshot else NO_RULES
-
-    @property
-    def weight(self) -> int:
-        return max((copy.weight for copy in (self.snapshot, self.replay) if copy), default=0)
-
-    @property
-    def has_good_copy(self) -> bool:
-        return self.snapshot is not None and self.snapshot.access is not Access.UNREACHABLE
-
-    def disown(self, snapshot: Snapshot) -> bool:
-        """Whether a page that was taken to be in the HTTP cache is about to go out after all."""
-        if snapshot is not self.replay or snapshot is self.snapshot:
-            return False
-        self.replay = None
-        return True
-
-    def store(self, snapshot: Snapshot, answer: Answer, now: float) -> bool:
-        """Return False where the last good copy stands instead."""
-        ttl = self.policy.cache_ttl
-        self.may_recover = answer.outcome in (Outcome.RETRY, Outcome.BLIP)
-        if snapshot.access is Access.UNREACHABLE:
-            self.failures += 1
-            first = min(max(self.policy.unreachable_wait, 1.0), FIRST_RECHECK)
-            pause = max(doubled(first, self.failures, MAX_RECHECK), answer.retry_after or 0)
-            self.expires_at = now + max(min(pause, ttl), 1.0)
-            if self.has_good_copy:
-                return False
-        else:
-            self.expires_at, self.failures = now + lifetime(answer, ttl) - answer.age, 0
-            self.replay = snapshot if answer.replayed else None
-        self.snapshot = snapshot
-        return True
-
-
-OnLoad = Callable[[Site, Answer, str | None, Request], Awaitable[None]]
+Found = tuple[Site, Snapshot | None, Snapshot | None]
+"""The site, its robots.txt, and its tdmrep.json where that bears on the request."""
 
 
 class Sites:
     def __init__(
         self,
-        crawler: Crawler,
-        source: Source,
+        loader: Loader,
         driver: Driver,
         engine: Engine,
         targets: Targets,
         lifetime: Lifetime,
         report: Report,
-        on_load: OnLoad,
     ) -> None:
-        self._source, self._driver, self._engine = source, driver, engine
+        self._loader, self._driver, self._engine = loader, driver, engine
         self._targets, self._lifetime, self._report = targets, lifetime, report
-        self._on_load = on_load
         self._frontier = driver.frontier
-        self._reader = Threads(lifetime)
-        retries = crawler.settings.getbool("RETRY_ENABLED")
-        self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
+        self.set_floor = loader.set_floor
 
     def peek(self, url: str) -> Site | None:
         target = self._targets.of_url(url)
         origin = self._frontier.origins.by_name.get(target.origin) if target else None
         return origin.site if origin else None
 
-    def find(self, ticket: RequestTicket, any_copy: bool = False) -> tuple[Site, Snapshot | None]:
-        """Return the site and the rules to judge by. With none, the ticket is made to wait."""
+    def find(
+        self, ticket: RequestTicket, now: float, any_copy: bool = False, is_page: bool = True
+    ) -> Found:
+        """Return what to judge by. With no rules, the ticket has been made to wait."""
+        origin = ticket.origin
+        assert origin
+        site: Site = origin.site or Site(ticket.target, self._report)
+        origin.site = site
+        other = site.tdmrep if is_page else None
+        rules, replay = self._at_hand(site.rules), site.rules.replay
+        # What a replay refuses depends on the recorded tdmrep.json too, so that comes first.
+        if not rules and replay and other and not (other.snapshot or other.replay):
+            is_wanted = self._is_worth_asking(ticket, site, replay, now)
+            if is_wanted and not self._find(ticket, other, replay, None, any_copy):
+                return site, None, None
+        recorded = other.replay if other else None
+        rules = rules or self._find(ticket, site.rules, replay, recorded, any_copy)
+        if not (rules and other):
+            return site, rules, None
+        if tdmrep := self._at_hand(other):
+            return site, rules, tdmrep
+        if not self._is_worth_asking(ticket, site, rules, now):
+            return site, rules, other.snapshot if other.is_good else None
+        tdmrep = self._find(ticket, other, rules, other.replay, any_copy)
+        return site, tdmrep and rules, tdmrep
+
+    @staticmethod
+    def _at_hand(copy: Copy) -> Snapshot | None:
+        is_current = not copy.routes and monotonic() < copy.expires_at
+        is_only = not copy.replay or copy.replay is copy.snapshot
+        return copy.snapshot if is_current and is_only else None
+
+    def _is_worth_asking(
+        self, ticket: RequestTicket, site: Site, rules: Snapshot, now: float
+    ) -> bool:
+        """tdmrep.json is fetched for a page that could go now, and if robots.txt allows it."""
+        request, policy = ticket.request, site.policy
+        robot, url = self._targets.robot(request, policy), page_url(request)
+        if robot == site.tdmrep_ban or is_robots_txt(url):
+            return False
+        page = judge(rules, policy, url, robot, now)
+        is_closed = page.opens_in and not (policy.dry_run or self.replays(request, rules, policy))
+        if is_closed or (page.reason and not page.opens_in):
+            return False
+        errand = judge_errand(rules, policy, site.origin + Document.TDMREP.path, robot, now)
+        if errand.reason in BANS:
+            site.tdmrep_ban = robot
+            site.report.without_tdmrep("robots.txt bans tdmrep.json")
+            return False
+        self.set_floor(ticket.origin, Judged(policy, robot, rules, errand))
+        return True
+
+    def _find(
+        self,
+        ticket: RequestTicket,
+        copy: Copy,
+        rules: Snapshot | None,
+        tdmrep: Snapshot | None,
+        any_copy: bool,
+    ) -> Snapshot | None:
+        """*rules* and *tdmrep* are what a replay of the request would be judged by."""
         origin, request, target = ticket.origin, ticket.request, ticket.target
         assert origin
-        site: Site = origin.site or Site(target, self._report)
-        origin.site = site
-        has_expired = site.expires_at <= monotonic()
-        if has_expired and site.snapshot is site.replay:
-            site.snapshot = None
+        site: Site = origin.site
+        has_expired = copy.expires_at <= monotonic()
+        if has_expired and copy.snapshot is copy.replay:
+            copy.snapshot = None
         # A copy decides one request however short its life, or a short TTL would starve all.
-        is_due = has_expired and (origin.is_used or not site.snapshot)
+        is_due = has_expired and (origin.is_used or copy.is_used or not copy.snapshot)
         is_banned = False
-        if (replay := site.replay) and replay is not site.snapshot:
-            if any_copy or self.replays(request, replay, site.policy):
-                return site, replay
+        if rules and (replay := copy.replay) and replay is not copy.snapshot:
+            if any_copy or self.replays(request, rules, site.policy):
+                return replay
             # A replay with the site down refuses what the recorded crawl did.
-            is_banned = bool(self._decide(request, replay, site.policy).reason)
-            if is_banned and site.snapshot:
-                return site, replay
-        is_starting = is_due and not site.routes and not self._lifetime.closing
+            is_banned = bool(self._decide(request, rules, site.policy, tdmrep).reason)
+            if is_banned and copy.snapshot:
+                return replay
+        is_starting = is_due and not copy.routes and not self._lifetime.closing
         if is_starting:
-            site.routes = Routes()
+            copy.routes = Routes()
             self._driver.tell(self._frontier.loading, origin)
-        if site.routes:
-            site.routes.offer(self._targets.route(request, target.policy))
+        if copy.routes:
+            copy.routes.offer(self._targets.route(request, target.policy))
         if is_starting:
-            self._lifetime.spawn(self._load(site, origin, target, request, not is_banned))
+            errand = FOR_ROBOTS if copy is site.rules else Errand(copy.document, self._judge_hop)
+            load = Load(origin, site, copy, target, errand, request, not is_banned)
+            self._lifetime.spawn(self._loader.run(load))
         # Once a refresh has failed, the good copy serves while it is tried again.
-        if site.snapshot and (not site.routes or (site.failures and site.has_good_copy)):
-            return site, site.snapshot
+        if copy.snapshot and (not copy.routes or (copy.failures and copy.is_good)):
+            return copy.snapshot
         self._driver.tell(self._frontier.await_rules, ticket)
-        return site, None
+        return None
 
-    def _decide(self, request: Request, rules: Snapshot, policy: Policy) -> Decision:
+    async def _judge_hop(self, hop: Request, target: Target) -> Judged:
+        site, rules, _ = await self.look_up(hop, target, any_copy=False, is_page=False)
+        policy, robot = site.policy, self._targets.robot(hop, site.policy)
+        if policy.dry_run or self._engine.is_in_http_cache(hop):
+            policy = replace(policy, visit_time="ignore")
+        return Judged(policy, robot, rules, judge_errand(rules, policy, hop.url, robot, time()))
+
+    def _decide(
+        self, request: Request, rules: Snapshot, policy: Policy, tdmrep: Snapshot | None = None
+    ) -> Decision:
         robot, always_open = (
             self._targets.robot(request, policy),
             replace(policy, visit_time="ignore"),
         )
-        return judge(rules, always_open, page_url(request), robot, time())
+        return judge(rules, always_open, page_url(request), robot, time(), tdmrep)
 
     def replays(self, request: Request, rules: Snapshot, policy: Policy) -> bool:
         """Whether the HTTP cache has the page, under its own URL or one that it is moved to."""
@@ -181,98 +165,17 @@ class Sites:
         return any(self._engine.is_in_http_cache(request.replace(url=url)) for url in places)
 
     async def look_up(
-        self, request: Request, target: Target, any_copy: bool
-    ) -> tuple[Site, Snapshot]:
-        """The rules for a request that is not going to be sent."""
+        self, request: Request, target: Target, any_copy: bool, is_page: bool
+    ) -> tuple[Site, Snapshot, Snapshot | None]:
+        """The documents for a request that is not going to be sent as it stands."""
         ticket = self._driver.arrive(request, target._replace(bypass=False))
         try:
             while True:
-                site, snapshot = self.find(ticket, any_copy)
-                if snapshot:
-                    return site, snapshot
+                site, rules, tdmrep = self.find(ticket, time(), any_copy, is_page)
+                if rules:
+                    return site, rules, tdmrep
                 if ticket.phase is REQUEUED:
                     raise Interrupted
                 await self._driver.resumed(ticket)
         finally:
             self._driver.finish(request)
-
-    def set_floor(
-        self, origin: Origin | None, judged: Judged, visited_at: float | None = None
-    ) -> None:
-        assert origin and judged.decision and judged.snapshot
-        delay = None if judged.policy.dry_run else judged.decision.delay
-        if delay or visited_at is not None or origin.host in self._frontier.turns.hosts:
-            group, seconds = (
-                judged.snapshot.robots.name_for(judged.robot),
-                delay.seconds if delay else 0.0,
-            )
-            self._driver.tell(self._frontier.delay_known, origin, group, seconds, visited_at)
-
-    async def _load(
-        self, site: Site, origin: Origin, target: Target, request: Request, is_patient: bool
-    ) -> None:
-        try:
-            await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
-            site.policy = target.policy
-            answer = await self._fetch(site, origin, target, is_patient)
-            visited_at = -inf if answer.replayed else monotonic() - answer.age
-            read = partial(_read, answer, target, self._targets.robot(request, target.policy))
-            is_long = len(answer.body) > _READ_IN_A_THREAD
-            snapshot, judged, voided = await self._reader.run(read) if is_long else read()
-            if self._lifetime.closing:
-                return
-            if not site.store(snapshot, answer, monotonic()):
-                site.report.kept_copy(answer, site.failures)
-                return
-            if site.has_good_copy:
-                self.set_floor(origin, judged, visited_at)
-            site.report.loaded(answer, snapshot, voided)
-            await self._on_load(site, answer, snapshot.sha256, request)
-        except Interrupted:
-            pass
-        except Exception as error:  # it says nothing of the site, so no setting lets pages through
-            self._report.crashed(error)
-            site.policy = replace(target.policy, on_unreachable="refuse")
-            answer = Answer(target.origin, time(), error=error)
-            failed = Snapshot(Access.UNREACHABLE, story=answer.story, error=error)
-            site.store(failed, answer, monotonic())
-        finally:
-            site.routes = None
-            self._driver.tell(self._frontier.rules_known, origin, site.weight)
-
-    async def _fetch(self, site: Site, origin: Origin, target: Target, is_patient: bool) -> Answer:
-        assert site.routes
-        # Only the first load is worth a long wait: after it there is an answer to give.
-        patience = target.policy.unreachable_wait if is_patient and not site.snapshot else 0
-        limits = {Outcome.RETRY: patience, Outcome.BLIP: min(patience, MAX_BLIP_WAIT)}
-        fresh, failures, failed_at = bool(site.snapshot or site.replay), 0, inf
-        while True:
-            route = site.routes.next()
-            answer = await self._source.fetch(target, route, fresh=fresh)
-            failures, failed_at = failures + 1, min(failed_at, monotonic())
-            if answer.outcome not in limits or self._lifetime.closing:
-                return answer
-            if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
-                if failures > self._scrapys_retries:
-                    return answer
-                continue
-            left = failed_at + limits[answer.outcome] - monotonic()
-            if left <= (asked := answer.retry_after or 0):
-                return answer
-            if route.meta.get("proxy"):
-                self._driver.tell(self._frontier.sample, origin)
-            pause = max(doubled(FIRST_RETRY, failures, MAX_RETRY), asked)
-            await self._lifetime.wait(timeout=min(pause, left))
-            if self._lifetime.closing:
-                return answer
-
-
-def _read(
-    answer: Answer, target: Target, robot: str
-) -> tuple[Snapshot, Judged, tuple[Line, int] | None]:
-    """The decision on robots.txt itself has the site's delay, and leaves the rules indexed."""
-    snapshot, policy = Snapshot.of(answer), target.policy
-    decision = judge(snapshot, policy, target.origin + "/robots.txt", robot, time())
-    infer_case = snapshot.server_ignores_case and policy.infer_case
-    rules = snapshot.robots.for_agent(robot, policy.mode, infer_case=infer_case)
-    return snapshot, Judged(policy, robot, snapshot, decision), rules.voided

@@ -1,4 +1,4 @@
-"""One hop of a request for robots.txt on the wire, within the limits of time and size."""
+"""One hop of a request for a document on the wire, within the limits of time and size."""
 
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -12,7 +12,7 @@ from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 
-from ...policy.outcome import Outcome, is_challenge, outcome
+from ...policy.outcome import Document, Outcome, is_challenge, outcome
 from ...policy.targets import Target
 from ..errors import Interrupted
 from ..lifetime import Event, Lifetime, Task
@@ -35,6 +35,7 @@ class Attempt:
 
     target: Target
     route: Route
+    document: Document
     seconds_left: float
     jar: CookieJar = field(default_factory=CookieJar)
     """What the redirects set. It never reaches the spider's jar."""
@@ -129,7 +130,7 @@ class Transfers:
         response.headers[FETCHED_AT] = repr(time())
         limit = attempt.target.policy.max_size
         try:
-            body, cut = read_body(response.body, encoding, limit)
+            body, cut = read_body(response.body, encoding, limit, attempt.document.has_lines)
             if cut:
                 response.headers[CUT_AT] = str(limit)
         except Exception as error:  # each compression library has errors of its own

@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from ...policy.judgement import OVERLOADED, judge
+from ...policy.judgement import OVERLOADED, Decision, judge, judge_page
+from ...policy.outcome import Document
 from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import without_credentials
-from ...protocol.robots import RobotsTxt, read
+from ...protocol.optouts.statements import Page
+from ...protocol.robots import FIRST_READING, READING, SECOND_READING, RobotsTxt, read
 from ...protocol.text import printable
 from .format import (
     BYPASS,
-    FIRST_READING,
-    READING,
     UNWRITTEN_SETTINGS,
     VERSION,
     file_path,
@@ -55,6 +55,7 @@ class TrailChecker:
         """Files that end in part of a record, as after ``kill -9`` or a full disk."""
         self.by_site: dict[str, Counter[str]] = {}
         self._robots = lru_cache(_PARSED_FILES_KEPT)(self._parse)
+        self._tdmrep = lru_cache(_PARSED_FILES_KEPT)(self._parse_tdmrep)
         self._reading: int | None = None
 
     def problems(self) -> Iterator[Problem]:
@@ -64,9 +65,10 @@ class TrailChecker:
         logs = sorted(self._root.glob("*.jsonl"))
         if not logs:
             raise UnreadableTrail(f"{self._root} holds no audit trail (no .jsonl file)")
-        for stored in files_folder(self._root).glob("*.txt"):
-            if sha256(stored.read_bytes()).hexdigest() != stored.stem:
-                yield Problem(str(stored), "the stored file does not match its hash")
+        for document in Document:
+            for stored in files_folder(self._root, document).glob("*.txt"):
+                if sha256(stored.read_bytes()).hexdigest() != stored.stem:
+                    yield Problem(str(stored), "the stored file does not match its hash")
         for log in logs:
             yield from self._check_log(log)
 
@@ -100,10 +102,10 @@ class TrailChecker:
                 f" reads version {VERSION}"
             )
         reading = record.get("reading", FIRST_READING)
-        if reading not in (FIRST_READING, READING):
+        if reading not in range(FIRST_READING, READING + 1):
             raise UnreadableTrail(
                 f"{where} has reading {printable(str(reading))}; this release knows readings"
-                f" {FIRST_READING} and {READING}"
+                f" {FIRST_READING} to {READING}"
             )
         policy = _policy(json.dumps(record["settings"]))
         self._count(record, policy)
@@ -113,18 +115,13 @@ class TrailChecker:
             raise _Disagreement(f"it has reading {reading}, in a file of reading {self._reading}")
         if record["reason"] == BYPASS and record["allowed"] is True and not record["access"]:
             return
-        is_first = reading == FIRST_READING
-        if record["reason"] == OVERLOADED and record["allowed"] is False and not is_first:
+        if (
+            record["reason"] == OVERLOADED
+            and record["allowed"] is False
+            and reading > FIRST_READING
+        ):
             return  # no file bears on it
-        access = Access(record["access"])
-        robots = self._robots(record["sha256"], reading) if access is Access.RULES else NO_RULES
-        if robots is None:
-            raise _Disagreement(f"its robots.txt, {record['sha256']}, is not in the folder")
-        if access is not Access.RULES and record["sha256"]:
-            raise _Disagreement(f"it names a robots.txt, though that was {access.value}")
-        now = datetime.fromisoformat(record["time"]).timestamp()
-        snapshot = Snapshot(access, robots, record["iis"], None if is_first else record["status"])
-        decision = judge(snapshot, policy, record["url"], record["agent"], now)
+        decision = self._judge(record, policy, reading)
         verdict = decision.verdict
         found = (verdict.allowed, decision.reason, verdict.line, verdict.rule)
         recorded = (record["allowed"], record["reason"], record["line"], record["rule"])
@@ -136,8 +133,25 @@ class TrailChecker:
         places = [
             without_credentials(url) for url in (decision.clean_url, decision.mirror_url) if url
         ]
+        if reading > SECOND_READING and record.get("source") != verdict.source:
+            raise _Disagreement(f"its source is {verdict.source}, and not the one recorded")
         if record["moved_to"] and record["moved_to"] not in places:
             raise _Disagreement(f"nothing moves it to {printable(record['moved_to'])}")
+
+    def _judge(self, record: dict[str, Any], policy: Policy, reading: int) -> Decision:
+        access = Access(record["access"])
+        robots = self._robots(record["sha256"], reading) if access is Access.RULES else NO_RULES
+        if access is not Access.RULES and record["sha256"]:
+            raise _Disagreement(f"it names a robots.txt, though that was {access.value}")
+        now = datetime.fromisoformat(record["time"]).timestamp()
+        if "page" in record:
+            if not (refusal := judge_page(Page(**record["page"]), policy, record["agent"])):
+                raise _Disagreement("it is of a withheld response, which says no to nothing")
+            return refusal
+        status = None if reading == FIRST_READING else record["status"]
+        tdmrep = self._tdmrep(**record["tdmrep"]) if "tdmrep" in record else None
+        snapshot = Snapshot(access, robots, record["iis"], status)
+        return judge(snapshot, policy, record["url"], record["agent"], now, tdmrep)
 
     def _count(self, record: dict[str, Any], policy: Policy) -> None:
         parts = urlsplit(record["url"])
@@ -149,11 +163,25 @@ class TrailChecker:
         self.by_site.setdefault(site, Counter())[printable(outcome, 20) + suffix] += 1
         self.records += 1
 
-    def _parse(self, digest: str, reading: int) -> RobotsTxt | None:
+    def _parse(self, digest: str, reading: int) -> RobotsTxt:
+        return read(self._stored(digest, Document.ROBOTS), reading=reading)
+
+    def _parse_tdmrep(
+        self, access: str, status: int | None, sha256: str, partial: bool
+    ) -> Snapshot:
+        if Access(access) is Access.RULES:
+            return Snapshot.of_tdmrep(self._stored(sha256, Document.TDMREP), status, partial)
+        if sha256:
+            raise _Disagreement(f"it names a tdmrep.json, though that was {access}")
+        return Snapshot(Access(access), status=status)
+
+    def _stored(self, digest: str, document: Document) -> bytes:
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise ValueError("sha256 is not a hash")
-        path = file_path(self._root, digest)
-        return read(path.read_bytes(), legacy=reading == FIRST_READING) if path.is_file() else None
+        path = file_path(self._root, digest, document)
+        if not path.is_file():
+            raise _Disagreement(f"its {document.file_name}, {digest}, is not in the folder")
+        return path.read_bytes()
 
 
 @lru_cache(maxsize=256)

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
+from ...policy.outcome import Document
+
 VERSION = 1
 BYPASS = "bypass"
-
-FIRST_READING, READING = 1, 2
-"""How files were read. A change that gives any file another verdict needs the next number."""
 
 UNWRITTEN_SETTINGS: dict[str, object] = {
     "ROBOTSTXT_OBEY": True,
@@ -24,6 +23,7 @@ UNWRITTEN_SETTINGS: dict[str, object] = {
     "REP_INFER_CASE": True,
     "REP_PREFER_HOST": False,
     "REP_PURPOSE": None,
+    "REP_ALSO_OBEY": (),
     "REP_DRY_RUN": False,
 }
 """The settings that a decision depends on, each with the value that a record leaves out.
@@ -32,9 +32,9 @@ These values are part of the format. They must stay as they are when a default c
 """
 
 
-def files_folder(root: Path) -> Path:
-    return root / "robots"
+def files_folder(root: Path, document: Document = Document.ROBOTS) -> Path:
+    return root / document.value
 
 
-def file_path(root: Path, sha256: str) -> Path:
-    return files_folder(root) / f"{sha256}.txt"
+def file_path(root: Path, sha256: str, document: Document = Document.ROBOTS) -> Path:
+    return files_folder(root, document) / f"{sha256}.txt"

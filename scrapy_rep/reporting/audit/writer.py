@@ -13,7 +13,8 @@ from ...policy.judgement import Judged
 from ...policy.outcome import Answer
 from ...policy.settings import FIELDS, Policy
 from ...policy.targets import without_credentials
-from .format import BYPASS, READING, UNWRITTEN_SETTINGS, VERSION, file_path, files_folder
+from ...protocol.robots import READING
+from .format import BYPASS, UNWRITTEN_SETTINGS, VERSION, file_path, files_folder
 
 
 def _timestamp(now: float) -> str:
@@ -51,7 +52,7 @@ class AuditTrail:
             raise self._broken from None
 
     def store_file(self, sha256: str, answer: Answer) -> None:
-        path = file_path(self._root, sha256)
+        path = file_path(self._root, sha256, answer.document)
         about = {
             "version": VERSION,
             "url": without_credentials(answer.url),
@@ -61,6 +62,7 @@ class AuditTrail:
         }
         with self._explained():
             if not path.exists():
+                path.parent.mkdir(exist_ok=True)
                 self._put(path.with_suffix(".json"), json.dumps(about).encode() + b"\n")
                 self._put(path, answer.body)
 
@@ -71,8 +73,8 @@ class AuditTrail:
         os.replace(partial, path)
 
     def write(self, now: float, url: str, judged: Judged, moved_to: str | None) -> None:
-        policy, robot, snapshot, decision = judged
-        record = {
+        policy, robot, snapshot, decision, tdmrep, page = judged
+        record: dict[str, object] = {
             "version": VERSION,
             "reading": READING,
             "time": _timestamp(now),
@@ -89,6 +91,17 @@ class AuditTrail:
             "iis": snapshot.server_ignores_case if snapshot else False,
             "settings": _changed_settings(policy),
         }
+        if decision and decision.verdict.source:
+            record["source"] = decision.verdict.source
+        if tdmrep:
+            record["tdmrep"] = {
+                "access": tdmrep.access.value,
+                "status": tdmrep.status,
+                "sha256": tdmrep.sha256,
+                "partial": bool(tdmrep.reservations and tdmrep.reservations.is_partial),
+            }
+        if page:
+            record["page"] = page._asdict()
         line = json.dumps(record).encode() + b"\n"
         with self._explained():
             while line:
