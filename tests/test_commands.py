@@ -179,3 +179,11 @@ def test_check_and_lint_name_the_limit_that_a_file_is_over(command, tmp_path):
     assert (done.returncode, f"unreachable: {story}" in done.stdout) == (1, True)
     done = command("lint", "robots.txt")
     assert (done.returncode, done.stdout.startswith(f"robots.txt:1: {story}")) == (1, True)
+
+
+def test_lint_reads_a_tdmrep_file(command, tmp_path):
+    sound = '[{"location": "/", "tdm-reservation": 1}]'
+    for text, status, words in ((sound, 0, ""), (sound.replace("1", "true"), 1, "entry 1 has no")):
+        (tmp_path / "tdmrep.json").write_text(text, encoding="utf-16")
+        done = command("lint", "tdmrep.json")
+        assert (done.returncode, words in done.stdout) == (status, True)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
-from ..policy.judgement import Decision, grounds, judge
+from ..policy.judgement import Decision, cite_source, grounds, judge, needs_tdmrep
 from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
 from ..protocol.markup import unwrap
+from ..protocol.optouts.statements import join
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..protocol.text import decode, printable
 from ..reporting.audit.format import BYPASS
@@ -21,18 +22,29 @@ from .output import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
 
 _NEIGHBOURS = 2
+_LICENSES_LISTED = 5
 _NO_SITE = "http://site.invalid"  # stands before a bare path
 
 
 class _File(NamedTuple):
     snapshot: Snapshot
     lines: list[str]
+    tdmrep: Snapshot | None = None
 
     @classmethod
-    def of(cls, answer: Answer) -> "_File":
+    def of(cls, answer: Answer, tdmrep: Answer | None = None) -> "_File":
         if answer.cut_at:
             note(f"{answer.url or 'the file'} is larger than REP_MAX_SIZE; the rest is not read")
-        return cls(Snapshot.of(answer), (unwrap(decode(answer.body)) or "").split("\n"))
+        lines = (unwrap(decode(answer.body)) or "").split("\n")
+        return cls(Snapshot.of(answer), lines, Snapshot.of(tdmrep) if tdmrep else None)
+
+    @property
+    def tdmrep_note(self) -> str | None:
+        """Why tdmrep.json, or a part of it, reserves nothing."""
+        if not self.tdmrep:
+            return None
+        file = self.tdmrep.reservations
+        return self.tdmrep.story or (file.faults[0] if file and file.faults else None)
 
 
 class _Checked(NamedTuple):
@@ -54,8 +66,8 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         file = _File.of(project.read(opts.file))
         files = {target.origin: file for _, _, target in wanted}
     else:
-        answers = project.fetch([target for _, _, target in wanted if not target.bypass])
-        files = {origin: _File.of(answer) for origin, answer in answers.items()}
+        answers = project.fetch_files([target for _, _, target in wanted if not target.bypass])
+        files = {origin: _File.of(*fetched) for origin, fetched in answers.items()}
 
     status = CLEAN
     for given, url, target in wanted:
@@ -91,9 +103,9 @@ def _check(
             given, robot, target, _File(exempt, []), Decision(Verdict(True), BYPASS), {}
         )
     file = files[target.origin]
-    decision = judge(file.snapshot, policy, url, robot, now)
+    decision = judge(file.snapshot, policy, url, robot, now, file.tdmrep)
     verdicts = {
-        mode: judge(file.snapshot, replace(policy, mode=mode), url, robot, now).verdict
+        mode: judge(file.snapshot, replace(policy, mode=mode), url, robot, now, file.tdmrep).verdict
         for mode in (FIRST_MATCH, LONGEST_MATCH)
     }
     others = {m: v for m, v in verdicts.items() if v.allowed != decision.verdict.allowed}
@@ -113,6 +125,7 @@ def _as_record(checked: _Checked) -> dict[str, Any]:
         "line": verdict.line,
         "rule": verdict.rule,
         "group": verdict.group,
+        "source": verdict.source,
         "agent": checked.robot,
         "mode": checked.target.policy.mode,
         "status": checked.file.snapshot.status,
@@ -124,7 +137,14 @@ def _as_record(checked: _Checked) -> dict[str, Any]:
         "clean_url": _shown(decision.clean_url),
         "mirror_url": _shown(decision.mirror_url),
         "marks": list(decision.marks),
-        "content_signals": dict(decision.signals),
+        "content_signals": decision.signals,
+        "signal_sources": {
+            purpose: {"source": said.source, "line": said.line, "rule": said.rule}
+            for purpose, said in join(decision.statements).items()
+        },
+        "tdm_policy": decision.tdm_policy,
+        "tdmrep_note": checked.file.tdmrep_note,
+        "licenses": checked.file.snapshot.robots.licenses,
         "delay": decision.delay.seconds if decision.delay else None,
         "opens_in": round(decision.opens_in),
     }
@@ -141,7 +161,7 @@ def _print(checked: _Checked) -> None:
 
     why = grounds(decision, snapshot) or "no rule matches"
     row("why", f"{decision.reason}: {why}" if decision.reason else why)
-    if snapshot.access is Access.RULES:
+    if snapshot.access is Access.RULES and (verdict.group or not verdict.source):
         group = f"User-agent: {printable(verdict.group)}" if verdict.group else "none applies"
         row("group", f"{group} ({checked.target.policy.mode})")
     if verdict.line:
@@ -155,8 +175,17 @@ def _print(checked: _Checked) -> None:
         row(mode, f"{said}: {cite(other) if other.line else 'no rule matches'}")
     row("cleaned", printable(_shown(decision.clean_url) or "", 2000))
     row("mirror", printable(_shown(decision.mirror_url) or "", 2000))
-    signals = [f"{name}={'yes' if yes else 'no'}" for name, yes in decision.signals.items()]
-    row("marks", ", ".join([*decision.marks, *signals]))
+    row("marks", ", ".join(decision.marks))
+    for purpose, answer in join(decision.statements).items():
+        row(purpose, f"{'yes' if answer.allowed else 'no'}: {cite_source(answer)}")
+    row("tdmrep.json", checked.file.tdmrep_note)
+    row("tdm-policy", printable(decision.tdm_policy or "", 2000))
+    for url in snapshot.robots.licenses[:_LICENSES_LISTED]:
+        row("license", printable(url, 2000))
+    policy = checked.target.policy
+    if policy.purpose and not decision.reason:
+        unread = "tdmrep.json, and " * (needs_tdmrep(policy) and not checked.file.tdmrep)
+        row("not checked", f"{unread}the page's own headers and meta tags")
     if decision.delay:
         row("delay", f"{decision.delay.seconds:g} s: {cite_line(decision.delay.line)}")
     if decision.opens_in and decision.hours:

@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from scrapy.settings import Settings
 
-from ..policy.outcome import Outcome
+from ..policy.outcome import Answer, Document, Outcome
 from ..policy.snapshot import Access, Snapshot
+from ..policy.targets import Target
 from ..protocol.lint import Finding, lint
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
@@ -26,19 +27,14 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
 
     status = CLEAN
     for source, target in targets.items():
-        answer = answers[target.origin] if target else project.read(source)
-        name = f"{target.origin}/robots.txt" if target else source
-        if answer.outcome is not Outcome.RULES:
-            raise BadInput(f"{name}: {answer.story}")
-        policy = target.policy if target else project.policy
-        agent = project.targets.robot(None, policy) if opts.agent or opts.spider else None
-        findings = lint(RobotsTxt.parse(answer.body), agent, target.origin if target else "")
-        if (snapshot := Snapshot.of(answer)).access is Access.UNREACHABLE:
-            message = f"{snapshot.story}, so a crawl treats the site as unreachable"
-            findings.insert(0, Finding(1, "limit", message))
-        if answer.cut_at:
-            message = f"larger than REP_MAX_SIZE ({policy.max_size} bytes); the rest is not read"
-            findings.append(Finding(answer.body.count(b"\n") + 1, "incomplete", message))
+        if not target and source.lower().endswith(".json"):
+            name, findings = source, _lint_tdmrep(project.read(source, Document.TDMREP))
+        else:
+            answer = answers[target.origin] if target else project.read(source)
+            name = f"{target.origin}/robots.txt" if target else source
+            if answer.outcome is not Outcome.RULES:
+                raise BadInput(f"{name}: {answer.story}")
+            findings = _lint_robots(answer, target, project, bool(opts.agent or opts.spider))
         for finding in findings:
             status = FOUND
             if opts.json:
@@ -46,3 +42,28 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
             else:
                 print(paint(f"{printable(name, 1000)}:{finding.line}:", "bold"), finding.message)
     return status
+
+
+def _lint_robots(
+    answer: Answer, target: Target | None, project: Project, for_one_robot: bool
+) -> list[Finding]:
+    policy = target.policy if target else project.policy
+    agent = project.targets.robot(None, policy) if for_one_robot else None
+    findings = lint(RobotsTxt.parse(answer.body), agent, target.origin if target else "")
+    if (snapshot := Snapshot.of(answer)).access is Access.UNREACHABLE:
+        message = f"{snapshot.story}, so a crawl treats the site as unreachable"
+        findings.insert(0, Finding(1, "limit", message))
+    if answer.cut_at:
+        message = f"larger than REP_MAX_SIZE ({policy.max_size} bytes); the rest is not read"
+        findings.append(Finding(answer.body.count(b"\n") + 1, "incomplete", message))
+    return findings
+
+
+def _lint_tdmrep(answer: Answer) -> list[Finding]:
+    snapshot = Snapshot.of(answer)
+    assert snapshot.reservations
+    findings = [Finding(1, "diagnostic", fault) for fault in snapshot.reservations.faults]
+    if snapshot.story:
+        message = f"{snapshot.story}, so a crawl refuses the URLs that it finds no entry for"
+        findings.insert(0, Finding(1, "limit", message))
+    return findings

@@ -1,11 +1,11 @@
-"""The project as a command sees it: its settings, and its downloader for robots.txt alone."""
+"""The project as a command sees it: its settings, and its downloader for the sites' own files."""
 
 from argparse import Namespace
 from asyncio import Future
 from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from time import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Request, Spider
 from scrapy.crawler import AsyncCrawlerProcess, Crawler, CrawlerProcess
@@ -18,14 +18,19 @@ from ..crawl.addon import Addon, is_chosen
 from ..crawl.lifetime import Event
 from ..crawl.middleware import runtime_of
 from ..crawl.robots.decompress import read_body
+from ..crawl.robots.fetch import Errand
+from ..crawl.runtime import Runtime
 from ..crawl.targets import Targets
-from ..policy.outcome import Answer
+from ..policy.judgement import BANS, Judged, judge_errand, needs_tdmrep
+from ..policy.outcome import Answer, Document
 from ..policy.settings import SITES, Policies, Policy
+from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
 from .output import BadInput, as_typed, note
 
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10
 _FETCHES_AT_ONCE = 16
+_NOTICEABLE = 2.0
 
 # A look at robots.txt must not touch a crawl's feeds, queue, cache, log or shared state.
 _RESET = (
@@ -40,6 +45,12 @@ _RESET = (
     "SPIDER_MIDDLEWARES",
     "STATS_CLASS",
 )
+
+
+class Fetched(NamedTuple):
+    robots: Answer
+    tdmrep: Answer | None = None
+    """Where it bears on the purpose, and robots.txt does not shut the site just now."""
 
 
 class Project:
@@ -95,24 +106,29 @@ class Project:
             raise BadInput(f"not an http or https URL: {as_typed(address)}")
         return url, target
 
-    def read(self, path: str) -> Answer:
+    def read(self, path: str, document: Document = Document.ROBOTS) -> Answer:
         """A local file, as if a server had sent it."""
+        limit = self.policy.max_size
         try:
             with Path(path).open("rb") as file:
-                body, cut = read_body(file.read(self.policy.max_size + 1), "", self.policy.max_size)
+                body, cut = read_body(file.read(limit + 1), "", limit, document.has_lines)
         except Exception as error:  # the file system's, or zlib's for a broken .gz
             raise BadInput(
                 f"cannot read {as_typed(path)}: {getattr(error, 'strerror', error)}"
             ) from None
-        return Answer("", time(), 200, body, self.policy.max_size if cut else 0)
+        return Answer("", time(), 200, body, limit if cut else 0, document=document)
 
     def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:
-        """One attempt for each origin, through the project's downloader middlewares."""
-        answers: dict[str, Answer] = {}
+        """The robots.txt of each origin."""
+        return {origin: it.robots for origin, it in self.fetch_files(targets, False).items()}
+
+    def fetch_files(self, targets: Sequence[Target], tdmrep: bool = True) -> dict[str, Fetched]:
+        """One attempt at each file, through the project's downloader middlewares."""
+        answers: dict[str, Fetched] = {}
         pending = iter({target.origin: target for target in targets}.values())
 
         async def start(spider: Spider) -> AsyncIterator[Any]:
-            await _fetch_all(spider.crawler, pending, answers)
+            await _fetch_all(spider.crawler, pending, answers, tdmrep)
             return
             yield
 
@@ -138,7 +154,7 @@ class Project:
 
 
 async def _fetch_all(
-    crawler: Crawler, pending: Iterator[Target], answers: dict[str, Answer]
+    crawler: Crawler, pending: Iterator[Target], answers: dict[str, Fetched], tdmrep: bool
 ) -> None:
     run = runtime_of(crawler)
     assert run
@@ -146,10 +162,11 @@ async def _fetch_all(
     async def work(done: Event) -> None:
         try:
             for target in pending:
-                route = run.targets.route(Request(target.origin), target.policy)
-                answer = await run.fetcher.fetch(target, route)
+                files = Fetched(await _fetch_robots(run, target))
+                if tdmrep and needs_tdmrep(target.policy):
+                    files = files._replace(tdmrep=await _fetch_tdmrep(run, target, files.robots))
                 if not run.lifetime.closing:
-                    answers[target.origin] = answer
+                    answers[target.origin] = files
         finally:
             done.fire()
 
@@ -158,6 +175,35 @@ async def _fetch_all(
         run.lifetime.spawn(work(done))
     for done in workers:
         await run.lifetime.wait(done)
+
+
+async def _fetch_robots(run: Runtime, target: Target) -> Answer:
+    return await run.fetcher.fetch(target, run.targets.route(Request(target.origin), target.policy))
+
+
+async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | None:
+    rules = {home.origin: Snapshot.of(robots)}
+
+    def decide(url: str, target: Target) -> Judged:
+        snapshot, robot = rules[target.origin], run.targets.robot(None, target.policy)
+        decision = judge_errand(snapshot, target.policy, url, robot, time())
+        return Judged(target.policy, robot, snapshot, decision)
+
+    async def judge_hop(hop: Request, target: Target) -> Judged:
+        if target.origin not in rules:
+            rules[target.origin] = Snapshot.of(await _fetch_robots(run, target))
+        judged = decide(hop.url, target)
+        if judged.decision and (delay := judged.decision.delay) and not judged.decision.reason:
+            if delay.seconds >= _NOTICEABLE:
+                note(f"tdmrep.json waits out the delay of {target.origin}, {delay.seconds:g} s")
+            await run.lifetime.wait(timeout=delay.seconds)
+        return judged
+
+    first = decide(home.origin + Document.TDMREP.path, home).decision
+    if not first or first.opens_in or first.reason not in (None, *BANS):
+        return None
+    route = run.targets.route(Request(home.origin), home.policy)
+    return await run.fetcher.fetch(home, route, Errand(Document.TDMREP, judge_hop))
 
 
 def _crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:
