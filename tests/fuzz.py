@@ -1,14 +1,20 @@
-"""Fuzzes the parser and the URL normaliser with atheris: ``make fuzz``. It is not part of CI."""
+"""Fuzzes the readers and the URL normaliser with atheris: ``make fuzz``. It is not part of CI."""
 
 import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["scrapy_rep"]):
+with atheris.instrument_imports(include=["scrapy_rep", "http_sf"]):
+    import http_sf  # noqa: F401
+
     from scrapy_rep import RobotsTxt
+    from scrapy_rep.policy.snapshot import Snapshot
     from scrapy_rep.protocol.host import on_mirror
     from scrapy_rep.protocol.lines import FIELDS
     from scrapy_rep.protocol.lint import lint
+    from scrapy_rep.protocol.optouts.sources import ON_PAGES, bounded_page, said_on_page
+    from scrapy_rep.protocol.optouts.statements import PURPOSES, join
+    from scrapy_rep.protocol.optouts.tdmrep import page_policy
     from scrapy_rep.protocol.page import read_page_rules
     from scrapy_rep.protocol.rules import MODES
     from scrapy_rep.protocol.text import whole_lines
@@ -18,6 +24,16 @@ with atheris.instrument_imports(include=["scrapy_rep"]):
 WORDS = [f"\n{field}: " for field in FIELDS]
 WORDS += ["\nUser-agent: *", "/..", "%2F", "%2e", "http://", "<pre>", "unavailable_after:", "0400-"]
 WORDS += ["<p>", "<br>", "\ufeff", "\u200b", " (like ", " seconds"]
+WORDS += [
+    "__usage_ai-training",
+    "train-ai=n",
+    "bots=y",
+    "noai",
+    "ai-training:disallow",
+    "=@1",
+    '=%"',
+]
+WORDS += ['{"location": "/', '", "tdm-reservation": 1', ', "tdm-policy": "', "},", "}]", "\\ud800"]
 
 
 def check(data):
@@ -53,6 +69,23 @@ def check(data):
             first, longest = (robots.index(finding.agent, mode) for mode in MODES[:2])
             assert first.allowed(finding.url) != longest.allowed(finding.url)
     read_page_rules([tail], [tail], ["bot"])
+    if others := robots.for_names(("bot", tail)):
+        others.explain(url)
+    check_opt_outs(tail, body, path)
+
+
+def check_opt_outs(text, body, path):
+    for file in (body, b"[" + body):
+        whole = Snapshot.of_tdmrep(file, 200, False).reservations
+        part = Snapshot.of_tdmrep(file[: len(file) - len(text)], 200, True).reservations
+        assert all(fault.isprintable() for fault in whole.faults + part.faults)
+        assert not (whole.at(path) and part.at(path)) or whole.at(path) == part.at(path)
+    headers = {name: [text] for source in ON_PAGES for name in source.headers}
+    page = bounded_page(headers, {name: [text] for s in ON_PAGES for name in s.tags}, True)
+    said = said_on_page(page, ["bot"])
+    noes = {purpose for purpose, answer in join(said).items() if not answer.allowed}
+    assert noes == {answer.purpose for answer in said if not answer.allowed} <= set(PURPOSES)
+    assert (page_policy(page) or "").isprintable()
 
 
 if __name__ == "__main__":
