@@ -7,13 +7,17 @@ import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable, Mapping
+from math import inf
+from time import monotonic
 
 from scrapy.settings import Settings
 
 from ..protocol.text import printable
 
 CLEAN, FOUND, UNUSABLE = 0, 1, 2
+INTERRUPTED = 130
 
+_REDRAW_AFTER = 0.1
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "bold": "1", "dim": "2"}
 
 
@@ -35,6 +39,36 @@ def note(message: str) -> None:
     print(f"scrapy robots: {printable(message, 1000)}", file=sys.stderr)
 
 
+class Progress:
+    """One line on standard error that is written over, if that is a terminal."""
+
+    def __init__(self) -> None:
+        self._is_on = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._text, self._shown_at = "", -inf
+
+    def show(self, text: str, *, before_a_wait: bool = False) -> None:
+        if not self._is_on or text == self._text:
+            return
+        if before_a_wait or monotonic() >= self._shown_at + _REDRAW_AFTER:
+            self._draw(text)
+
+    def note(self, message: str) -> None:
+        text = self._text
+        self.close()
+        note(message)
+        self.show(text, before_a_wait=True)
+
+    def close(self) -> None:
+        if self._text:
+            self._draw("")
+
+    def _draw(self, text: str) -> None:
+        self._text, self._shown_at = text, monotonic()
+        # A line that wraps cannot be written over.
+        width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+
+
 def as_typed(address: str) -> str:
     """An argument for an error message. It is no valid URL, so a password could be anywhere."""
     return re.sub(r"^(\w+://|).*:.*@", r"\1", address)
@@ -54,6 +88,9 @@ def run_action(
     except BrokenPipeError:  # as under `| head`; keep Python from flushing again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FOUND
+    except KeyboardInterrupt:
+        note("interrupted")
+        return INTERRUPTED
     except (BadInput, OSError) as error:
         note(f"error: {error}")
         return UNUSABLE
