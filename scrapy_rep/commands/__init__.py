@@ -6,21 +6,23 @@ from importlib import import_module
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
-_ACTIONS = ("check", "lint", "audit")
+_ACTIONS = ("check", "plan", "lint", "audit")
 
 
 class RobotsCommand(ScrapyCommand):
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "check [URL ...] | lint FILE|URL | audit DIR  [options]"
+        return "check [URL ...] | plan [URL ...] | lint FILE|URL | audit DIR  [options]"
 
     def short_desc(self) -> str:
-        return "Check URLs against robots.txt, lint a robots.txt, or verify an audit trail"
+        return "Check URLs against robots.txt, plan a crawl, lint a file, or verify an audit trail"
 
     def long_desc(self) -> str:
         return (
             "check: judge URLs, given as arguments or on standard input, as a crawl would."
+            " plan: count what a crawl of those URLs, or of a --sitemap, would fetch, and forecast"
+            " its time."
             " lint: list a file's faults, and the rules on which first and longest match disagree."
             " audit: summarise a REP_AUDIT_DIR and judge its records again."
             " Exits 0 if clean, 1 for a refusal or a finding, 2 for bad usage or unreadable input."
@@ -31,14 +33,22 @@ class RobotsCommand(ScrapyCommand):
         parser.add_argument("--spider", metavar="NAME", help="use this spider's settings")
         parser.add_argument("--agent", help="the robot's name, or a whole User-Agent header")
         parser.add_argument("--mode", help="first-match, longest-match or cautious")
-        parser.add_argument("--file", help="check: use this robots.txt and fetch nothing")
+        parser.add_argument("--file", help="check, plan: judge by this robots.txt")
+        parser.add_argument(
+            "--sitemap",
+            action="append",
+            metavar="URL",
+            help="plan: take the URLs of this sitemap, index or robots.txt (may be repeated)",
+        )
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
     def run(self, args: list[str], opts: Namespace) -> None:
         if unknown := [arg for arg in args if arg.startswith("-")]:
             raise UsageError(f"unknown option {unknown[0]!r}", print_help=False)
         if not args or args[0] not in _ACTIONS:
-            raise UsageError("expected check, lint or audit", print_help=False)
+            raise UsageError("expected check, lint or audit, or plan", print_help=False)
+        if opts.sitemap and args[0] != "plan":
+            raise UsageError("only plan takes --sitemap", print_help=False)
         from .output import run_action
 
         assert self.settings is not None
