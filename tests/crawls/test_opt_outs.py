@@ -214,7 +214,8 @@ def test_also_obey_only_ever_refuses_more(serve, tmp_path):
         "User-agent: CCBot; Disallow: /old; User-agent: *; Disallow: /admin"
     )
     routes = {"/theirs": meta("noai", "GPTBot")}
-    site, hinted, searched = (serve(file, routes, host=f"{name}.test") for name in "abc")
+    site, searched = (serve(file, routes, host=f"{name}.test") for name in "ac")
+    hinted = serve("User-agent: GPTBot; Allow: /; User-agent: CCBot; Disallow: /", host="b.test")
     unhinted = serve("User-agent: GPTBot; User-agent: *; Disallow: /admin", host="d.test")
     sites = {
         "a.test": {"REP_ALSO_OBEY": "gptbot,CCBot/2.0,Absent"},
@@ -231,7 +232,7 @@ def test_also_obey_only_ever_refuses_more(serve, tmp_path):
         ("purpose", None),
     ]
     [hint] = result.logged("and not this robot")
-    assert hinted.origin in hint and "REP_ALSO_OBEY" in hint
+    assert f"{hinted.origin} bans CCBot" in hint and "REP_ALSO_OBEY" in hint
     assert problems(tmp_path) == []
 
 
