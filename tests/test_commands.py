@@ -187,3 +187,11 @@ def test_lint_reads_a_tdmrep_file(command, tmp_path):
         (tmp_path / "tdmrep.json").write_text(text, encoding="utf-16")
         done = command("lint", "tdmrep.json")
         assert (done.returncode, words in done.stdout) == (status, True)
+
+
+def test_check_names_another_robots_group_and_how_it_is_read(command):
+    done = command("check", "--file", "robots.txt", "/b", "-sREP_ALSO_OBEY=Named")
+    assert done.stdout.splitlines()[1:3] == [
+        '  why            also_obey: line 8, "Disallow: /", for Named',
+        "  group          User-agent: Named (longest-match)",
+    ]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
-from ..policy.judgement import Decision, cite_source, grounds, judge, needs_tdmrep
+from ..policy.judgement import ALSO_OBEY, Decision, cite_source, grounds, judge, needs_tdmrep
 from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
 from ..protocol.markup import unwrap
 from ..protocol.optouts.statements import join
+from ..protocol.optouts.training_token import TOKEN
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..protocol.text import decode, printable
 from ..reporting.audit.format import BYPASS
@@ -163,7 +164,8 @@ def _print(checked: _Checked) -> None:
     row("why", f"{decision.reason}: {why}" if decision.reason else why)
     if snapshot.access is Access.RULES and (verdict.group or not verdict.source):
         group = f"User-agent: {printable(verdict.group)}" if verdict.group else "none applies"
-        row("group", f"{group} ({checked.target.policy.mode})")
+        is_anothers = decision.reason == ALSO_OBEY or (verdict.group or "").lower() == TOKEN
+        row("group", f"{group} ({LONGEST_MATCH if is_anothers else checked.target.policy.mode})")
     if verdict.line:
         lines = checked.file.lines
         last = min(verdict.line + _NEIGHBOURS, len(lines) - (not lines[-1]))
