@@ -3,7 +3,9 @@
 import json
 from datetime import datetime, timedelta, timezone
 
-from ..crawling import crawl, scrapy_command
+from scrapy_rep.policy import snapshot
+
+from ..crawling import Probe, crawl, scrapy_command
 from ..servers import Reply, gaps, redirect
 from .test_opt_outs import TDMREP, problems, records, refusals
 
@@ -51,7 +53,7 @@ def test_what_each_answer_means(serve, tmp_path):
         for name in ("allowed-anyway", "cut", "wild")
     }
     by_site["recovers.test"] = {"REP_UNREACHABLE_WAIT": 60}
-    by_site["hanging.test"] = {"REP_FETCH_TIMEOUT": 1.5}
+    by_site["hanging.test"] = {"REP_FETCH_TIMEOUT": 3}
     settings = {**MINER, "REP_UNREACHABLE_WAIT": 0, "REP_MAX_SIZE": 100_000, "REP_SITES": by_site}
     result = crawl(both(*sites.values(), banning, shut), {**settings, "REP_AUDIT_DIR": tmp_path})
 
@@ -98,6 +100,32 @@ def test_a_refresh_brings_news_and_a_failed_one_takes_nothing_back(serve):
     assert [refusals(result, site) for site in sites] == [RESERVED] * 3
     assert len(result.urls) == 3
     assert len(result.logged("the last good copy stands")) == 2
+
+
+class Faulty(Probe):
+    async def start(self):
+        snapshot.parse_file = None
+        async for request in super().start():
+            yield request
+
+
+def test_a_fault_of_ours_is_never_taken_for_a_missing_file(serve):
+    site = serve(routes={TDMREP: RESERVING})
+    result = crawl(both(site), {**MINER, "REP_ON_UNREACHABLE": "allow"}, Faulty, may_fail=True)
+    assert (site.pages, refusals(result, site)) == ([TDMREP], {"/no": UNREAD, "/yes": UNREAD})
+    assert len(result.crashes) == 1
+
+
+def test_it_goes_through_the_pages_proxy_wherever_it_leads(serve):
+    proxy = serve(routes={TDMREP: redirect("http://b.invalid/tdm.json"), "/tdm.json": RESERVING})
+    result = crawl([{"url": "http://a.invalid/no", "meta": {"proxy": proxy.origin}}], MINER)
+    assert result.reasons == ["purpose"]
+    assert [path.removeprefix("http://") for path in proxy.paths] == [
+        "a.invalid/robots.txt",
+        "a.invalid" + TDMREP,
+        "b.invalid/robots.txt",
+        "b.invalid/tdm.json",
+    ]
 
 
 def test_a_replay_needs_no_site(serve, tmp_path):

@@ -22,6 +22,7 @@ from .loading import Load, Loader
 from .route import Routes
 from .site import Copy
 from .site import Site as Site
+from .transfer import ATTEMPT
 
 Found = tuple[Site, Snapshot | None, Snapshot | None]
 """The site, its robots.txt, and its tdmrep.json where that bears on the request."""
@@ -129,7 +130,8 @@ class Sites:
             copy.routes = Routes()
             self._driver.tell(self._frontier.loading, origin)
         if copy.routes:
-            copy.routes.offer(self._targets.route(request, target.policy))
+            hop = request.meta.get(ATTEMPT)  # of tdmrep.json, which goes its page's way
+            copy.routes.offer(hop.route if hop else self._targets.route(request, target.policy))
         if is_starting:
             errand = FOR_ROBOTS if copy is site.rules else Errand(copy.document, self._judge_hop)
             load = Load(origin, site, copy, target, errand, request, not is_banned)
