@@ -71,3 +71,17 @@ def test_rotating_agents_keep_few_large_rule_sets():
 
 def test_a_site_with_no_file_weighs_little():
     assert 0 < Snapshot.of(Answer(URL, 0, 404)).weight < 1000
+
+
+@pytest.mark.parametrize("location", ["/shop/{n}", "/*a{n}*b", "/{n}/日本語"])
+def test_the_weight_of_a_tdmrep_file_is_near_the_truth(location):
+    entry = '{"location": "%s", "tdm-reservation": 1, "tdm-policy": "https://a.example/p"}'
+    entries = ",".join(entry % location.format(n=n) for n in range(1000))
+    found = Snapshot.of_tdmrep(f"[{entries}]".encode(), 200, False)
+    assert 0.6 < found.weight / kept(found) < 2.2
+
+
+def test_the_groups_that_are_also_obeyed_count():
+    found = snapshot("Disallow: /{n}", 1000, "User-agent: GPTBot\n")
+    judge(found, Policy(also_obey=("gptbot",)), URL, "Bot", 0)
+    assert 0.6 < found.weight / kept(found) < 2.2

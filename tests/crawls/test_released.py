@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from scrapy_rep.reporting.audit.checker import TrailChecker
+
 from ..conftest import needs
 from ..crawling import ROOT, Probe, crawl, scrapy_command
 from ..servers import Reply, gaps, robots, wait_until
@@ -73,6 +75,17 @@ def test_its_jobdir_resumes_whole(serve, tmp_path, released, queue):
         )
         assert (verdict.source, marks.licenses) == (None, [])
         assert not page.dont_filter
+
+
+def test_its_trail_with_a_purpose_verifies_by_what_it_knew(serve, tmp_path, released):
+    site = serve(
+        "Content-Usage: /p0 train-ai=n; Content-Usage: /p1 bots=n; Disallow:;"
+        "User-agent: __usage_ai-training; Disallow: /"
+    )
+    released(site.urls(3), {"REP_PURPOSE": "ai-train", "REP_AUDIT_DIR": tmp_path / "audit"})
+    checker = TrailChecker(tmp_path / "audit")
+    assert list(checker.problems()) == []
+    assert checker.by_site == {site.origin: {"purpose": 1, "allowed": 2}}
 
 
 @pytest.mark.parametrize("leader", ["old", "new"])
