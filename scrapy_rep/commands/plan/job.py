@@ -64,10 +64,13 @@ class Job:
         return self._project.resolve(address)
 
     def add(self, address: str) -> None:
-        url, target = self.resolve(address)
-        site = self.site(target)
+        # Parsing is most of a URL's cost, and one that begins with a known origin cannot fail it.
+        site = self.sites.get("/".join(address.split("/", 3)[:3]))
+        if not site or not address.isascii() or len(address) > MAX_LINE:
+            address, target = self.resolve(address)
+            site = self.site(target)
         site.given += 1
-        self.spool.add(site.number, url)
+        self.spool.add(site.number, address)
 
     def completed(self, address: str) -> str:
         return NO_SITE + address if self._takes_paths and address.startswith("/") else address

@@ -72,10 +72,11 @@ class LookUp:
         if self._file:
             return known._replace(lacks_tdmrep=True)
         robot = self._run.targets.robot(None, policy)
-        for url in urls:
-            if not (judge(known.snapshot, policy, url, robot, time()).reason or is_robots_txt(url)):
+        for page in map(Request, urls):
+            is_refused = judge(known.snapshot, policy, page.url, robot, time()).reason
+            if not (is_refused or is_robots_txt(page.url)):
                 site, _, tdmrep = await self._run.sites.look_up(
-                    Request(url), target, any_copy=True, is_page=True
+                    page, target, any_copy=True, is_page=True
                 )
                 return known._replace(tdmrep=tdmrep, lacks_tdmrep=not (tdmrep or site.tdmrep_ban))
             if self._fetches.is_starved:
