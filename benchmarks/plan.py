@@ -76,8 +76,11 @@ def growth() -> None:
     }
     with serving() as (port, visits):
         for name, (in_sitemaps, few, many) in cases.items():
-            small = _measure(URLS // 10, few, port, in_sitemaps)
+            # The machine's speed drifts, so the small run is made on both sides of the large.
+            before = _measure(URLS // 10, few, port, in_sitemaps)
             large = _measure(URLS, many, port, in_sitemaps)
+            after = _measure(URLS // 10, few, port, in_sitemaps)
+            small = {key: (before[key] + after[key]) / 2 for key in before}
             print(
                 f"{name:28}{URLS // 10:,} URLs: {small['cpu']:.1f} s of CPU, {small['mb']:.0f} MB;"
                 f" {URLS:,}: {large['cpu']:.1f} s, {large['mb']:.0f} MB;"
