@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .crawl.addon import Addon
     from .crawl.directives import Directives, directives, robots_txt
     from .crawl.errors import ForbiddenByRobots
+    from .crawl.fleet.queue import RepRedisQueue as RepRedisQueue
     from .crawl.middleware import RepMiddleware, robots_txt_for
     from .crawl.parser import RepRobotParser
     from .crawl.queue import RepPriorityQueue
@@ -44,6 +45,7 @@ _HOMES = {
     "ForbiddenByRobots": ".crawl.errors",
     "RepMiddleware": ".crawl.middleware",
     "RepPriorityQueue": ".crawl.queue",
+    "RepRedisQueue": ".crawl.fleet.queue",
     "RepRobotParser": ".crawl.parser",
     "RepSpiderMiddleware": ".crawl.spider_middleware",
     "RobotsTxt": ".protocol.robots",

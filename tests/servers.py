@@ -294,6 +294,11 @@ class RedisServer:
         self.process.kill()
         self.process.wait()
 
+    def restart_with(self, **options):
+        self.stop()
+        self._command += [str(x) for k, v in options.items() for x in (f"--{k}", v)]
+        self.start()
+
     def ours(self, kind=""):
         return self.client.keys(f"scrapy-rep:v1:{kind}*")
 

@@ -1,15 +1,12 @@
-"""Putting off: with JOBDIR, a refusal for a passing cause leaves the request queued."""
+"""Putting off: in a queue that lasts, a refusal for a passing cause leaves the request queued."""
 
-import json
 import logging
 import pickle
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from hashlib import blake2b
-from pathlib import Path
 from time import monotonic, time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -21,9 +18,13 @@ from ..politeness.lines import Wait
 from ..reporting.log import NO_FILE, Report, SiteReport
 from ..reporting.words import clock_time, counted
 from .driver import Driver, RequestTicket
+from .job_ledger import JobLedger
 from .lifetime import Lifetime
 from .robots.sites import Site
 from .seam.engine import has_default_scheduler, stats_of
+
+if TYPE_CHECKING:
+    from .fleet.records import FleetLedger
 
 REASON = "rep_deferred"
 MAX_SET_ASIDE = 50_000
@@ -33,15 +34,9 @@ _SET_ASIDE = "_rep_set_aside"
 _SITES_LISTED = 10
 
 
-class _PutOff(NamedTuple):
+class PutOff(NamedTuple):
     why: str
     opens_at: float | None
-    set_aside: list[Request]
-    """Under Scrapy's own queue they wait here, and go back to it when the spider closes."""
-
-
-def _digest(origin: str) -> int:
-    return int.from_bytes(blake2b(origin.encode(), digest_size=6).digest(), "big")
 
 
 class Deferrals:
@@ -50,33 +45,24 @@ class Deferrals:
     ) -> None:
         self._crawler, self._driver = crawler, driver
         self._lifetime, self._report = lifetime, report
-        jobdir = crawler.settings["JOBDIR"]
-        self.is_on = bool(jobdir) and has_default_scheduler(crawler.settings)
-        self._path = Path(jobdir or "", "scrapy-rep-sites.v1.json")
-        self._runs: dict[str, int] = {}
-        """For each origin, the runs in a row that put it off with no page fetched."""
-        self._had_rules: set[int] = set()
-        self._gave_pages: set[int] = set()
-        self._put_off: dict[str, _PutOff] = {}
-        self._set_aside = 0
-        if self.is_on:
-            self._read()
-            crawler.signals.connect(self._idle, signals.spider_idle)
+        jobdir = crawler.settings["JOBDIR"] if has_default_scheduler(crawler.settings) else None
+        self.is_on = bool(jobdir)
+        self._job = JobLedger(jobdir, report)
+        self._fleet: FleetLedger | None = None
+        self._ledger: JobLedger | FleetLedger = self._job
+        self._put_off: dict[str, PutOff] = {}
+        self._set_aside: dict[str, list[Request]] = {}
+        """Under Scrapy's own queue they wait here, and go back to it when the spider closes."""
+        self._set_aside_count = 0
+        crawler.signals.connect(self._idle, signals.spider_idle)
 
-    def _read(self) -> None:
-        try:
-            stored = json.loads(self._path.read_text())
-            self._runs = {str(origin): int(runs) for origin, runs in stored["runs"].items()}
-            self._had_rules = set(stored["had_rules"])
-        except FileNotFoundError:
-            pass
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            message = f"Cannot read {self._path} ({error}), so the count of deferrals starts anew."
-            self._report.log(logging.WARNING, message)
+    def join(self, fleet: "FleetLedger", lasts: bool) -> None:
+        self._ledger = self._fleet = fleet
+        self.is_on = lasts
 
     def gave_rules(self, origin: str) -> None:
         if self.is_on:
-            self._had_rules.add(_digest(origin))
+            self._ledger.gave_rules(origin)
 
     def gave_page(self, ticket: RequestTicket) -> None:
         request, origin = ticket.request, ticket.target.origin
@@ -84,21 +70,23 @@ class Deferrals:
         if not (
             request.dont_filter and request.meta.get("is_start_request") and not ticket.retries
         ):
-            self._gave_pages.add(_digest(origin))
-            self._runs.pop(origin, None)
+            self._ledger.gave_page(origin)
 
     def holds(self, origin: str) -> bool:
+        if self._fleet:
+            return self._fleet.holds(origin)
         record = self._driver.frontier.origins.by_name.get(origin)
-        is_queued = record in self._driver.frontier.waiters.deferred
-        return origin in self._put_off and (is_queued or bool(self._put_off[origin].set_aside))
+        return record in self._driver.frontier.waiters.deferred or bool(self._set_aside.get(origin))
 
     def may_keep(self, ticket: RequestTicket) -> bool:
         """Whether the request can outlast this run."""
-        origin, policy = ticket.target.origin, ticket.target.policy
+        policy = ticket.target.policy
         if not (self.is_on and ticket.is_scheduled) or policy.dry_run:
             return False
-        if self._runs.get(origin, 0) >= policy.max_deferrals:
+        if self._ledger.runs(ticket.target.origin) >= policy.max_deferrals:
             return False
+        if self._fleet:
+            return True
         if ticket.requeues:
             return bool(getattr(ticket.queue, "key", None))
         with suppress(ValueError, pickle.PicklingError, AttributeError, TypeError):
@@ -107,25 +95,42 @@ class Deferrals:
 
     def put_off(self, ticket: RequestTicket, report: SiteReport, judged: Judged) -> bool:
         """Keep a request that would be refused, if the cause may pass."""
+        assert judged.decision
+        decision, origin, frontier = judged.decision, ticket.target.origin, self._driver.frontier
+        if self._leaves_to_others(ticket, judged):
+            return True
         seconds = self._retry_in(ticket, judged) if self.is_on else None
         if seconds is None or not self.may_keep(ticket):
             return False
-        assert judged.decision
-        decision, origin = judged.decision, ticket.target.origin
         why = f"{decision.reason}: {grounds(decision, judged.snapshot or NO_FILE)}"
-        opens_at = time() + decision.opens_in if decision.opens_in else None
-        set_aside = self._put_off[origin].set_aside if origin in self._put_off else []
-        self._put_off[origin] = _PutOff(why, opens_at, set_aside)
+        put_off = PutOff(why, time() + decision.opens_in if decision.opens_in else None)
         report.put_off(why)
-        if ticket.requeues and ticket.origin:
-            self._driver.tell(self._driver.frontier.await_time, ticket, Wait.DEFERRED, seconds)
+        if self._fleet:
+            self._fleet.put_off(ticket, seconds, put_off)
+            self._driver.tell(frontier.set_aside, ticket)
             return True
-        self._driver.tell(self._driver.frontier.set_aside, ticket)
+        self._put_off[origin] = put_off
+        if ticket.requeues and ticket.origin:
+            self._driver.tell(frontier.await_time, ticket, Wait.DEFERRED, seconds)
+            return True
+        self._driver.tell(frontier.set_aside, ticket)
         if not self._lifetime.closing:
-            if not set_aside:
+            if not (set_aside := self._set_aside.setdefault(origin, [])):
                 self._lifetime.later(seconds, partial(self._give_back, set_aside))
             self._crawler.signals.connect(self._scheduled, signals.request_scheduled)
             ticket.request.meta[_SET_ASIDE] = origin
+        return True
+
+    def _leaves_to_others(self, ticket: RequestTicket, judged: Judged) -> bool:
+        """A 403 may be for one worker's address, and must not empty the queue of them all."""
+        assert judged.decision
+        if judged.decision.reason != reasons.UNAUTHORIZED or judged.policy.dry_run:
+            return False
+        if not (self._fleet and ticket.is_scheduled and self._fleet.pass_on(ticket)):
+            return False
+        assert ticket.origin
+        ticket.origin.site.expires_at = monotonic()  # by next time the store may have a copy
+        self._driver.tell(self._driver.frontier.set_aside, ticket)
         return True
 
     def _retry_in(self, ticket: RequestTicket, judged: Judged) -> float | None:
@@ -138,9 +143,7 @@ class Deferrals:
             return max(host.ready_at(0) - monotonic(), 0) + _AFTER_THE_PAUSE
         assert ticket.origin
         site: Site = ticket.origin.site
-        is_barred = (
-            reason == reasons.UNAUTHORIZED and _digest(ticket.target.origin) in self._had_rules
-        )
+        is_barred = reason == reasons.UNAUTHORIZED and self._ledger.had_rules(site.origin)
         if is_barred or (reason == reasons.UNREACHABLE and site.may_recover):
             return max(site.expires_at - monotonic(), 1.0)
         return None
@@ -148,23 +151,26 @@ class Deferrals:
     def _scheduled(self, request: Request) -> None:
         if not (origin := request.meta.pop(_SET_ASIDE, None)) or self._lifetime.closing:
             return
-        self._put_off[origin].set_aside.append(request)
-        self._set_aside += 1
-        if self._set_aside == MAX_SET_ASIDE:
+        self._set_aside[origin].append(request)
+        self._set_aside_count += 1
+        if self._set_aside_count == MAX_SET_ASIDE:
             assert self._crawler.engine
             self._lifetime.spawn(self._crawler.engine.close_spider_async(reason=REASON))
         raise IgnoreRequest
 
     def _give_back(self, set_aside: list[Request]) -> None:
         assert self._crawler.engine
-        self._set_aside -= len(set_aside)
+        self._set_aside_count -= len(set_aside)
         while set_aside:
             self._crawler.engine.crawl(set_aside.pop())
 
-    def _waiting(self) -> Counter[str]:
+    def _waiting(self) -> tuple[Counter[str], dict[str, PutOff]]:
+        if self._fleet and self.is_on:
+            return self._fleet.waiting()
         lines = self._driver.frontier.waiters.deferred
         counts = Counter({line.name: line.size() for line in lines})
-        return counts + Counter({name: len(it.set_aside) for name, it in self._put_off.items()})
+        counts += {origin: len(requests) for origin, requests in self._set_aside.items()}
+        return counts, self._put_off
 
     def are_all(self, queued: int) -> bool:
         """Whether the scheduler holds nothing else, so that the spider is idle."""
@@ -174,22 +180,23 @@ class Deferrals:
         return queued == sum(line.size() for line in waiters.deferred)
 
     def _idle(self) -> None:
-        if self._waiting():
+        if self._waiting()[0]:
             raise CloseSpider(REASON)
 
     def close(self) -> None:
-        if waiting := self._waiting():
+        waiting, why = self._waiting()
+        if waiting:
             stats_of(self._crawler).set_value("rep/deferred", waiting.total())
-            self._report.log(logging.WARNING, self._farewell(waiting))
-        for origin, put_off in self._put_off.items():
-            self._give_back(put_off.set_aside)
-            if waiting[origin] and _digest(origin) not in self._gave_pages:
-                self._runs[origin] = self._runs.get(origin, 0) + 1
+            self._report.log(logging.WARNING, self._farewell(waiting, why))
+        for set_aside in self._set_aside.values():
+            self._give_back(set_aside)
+        self._job.end_run(waiting)
 
-    def _farewell(self, waiting: Counter[str]) -> str:
-        lines = [f"Put off {counted(waiting.total(), 'request')}, kept in JOBDIR for the next run:"]
+    def _farewell(self, waiting: Counter[str], reasons: dict[str, PutOff]) -> str:
+        total, place = counted(waiting.total(), "request"), self._ledger.place
+        lines = [f"Put off {total}, kept in {place} for the next run:"]
         for origin, count in waiting.most_common(_SITES_LISTED):
-            why, opens_at, _ = self._put_off[origin]
+            why, opens_at = reasons[origin]
             when = f"at {clock_time(opens_at)}" if opens_at else "once the site answers again"
             lines.append(f"{origin} {count} ({why}); resume {when}")
         if len(waiting) > _SITES_LISTED:
@@ -197,11 +204,4 @@ class Deferrals:
         return "\n  ".join([*lines, "REP_MAX_DEFERRALS bounds the runs in a row that do so."])
 
     def save(self) -> None:
-        if not self.is_on:
-            return
-        unfinished = self._path.with_suffix(".partial")
-        try:
-            unfinished.write_text(json.dumps({"runs": self._runs, "had_rules": [*self._had_rules]}))
-            unfinished.replace(self._path)
-        except OSError as error:
-            self._report.log(logging.WARNING, f"Cannot write {self._path}: {error}")
+        self._job.save()

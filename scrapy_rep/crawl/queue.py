@@ -36,6 +36,8 @@ class RepPriorityQueue(QueuesByKey):
         self._queues = {key: StoredQueue(self._ready, key, held) for key, held in self._resumed()}
         self._unread = list(reversed(self._queues.values()))
         self._mixed: set[StoredQueue] = set()
+        where = "disk" if self.key else "memory"
+        self._stats = [f"scheduler/{s}queued{e}" for s in ("en", "de") for e in ("", f"/{where}")]
         self._size = sum(queue.size for queue in self._unread)
         if run:
             run.has_queue = True
@@ -50,7 +52,8 @@ class RepPriorityQueue(QueuesByKey):
             self._aim(queue, target)
         try:
             if run and run.returning and run.returning[:2] == (request, self):
-                self._put_back(queue, request, has_left=not run.returning[2])
+                self.came_back(request, has_left=not run.returning[2])
+                queue.put_back(request)
             else:
                 queue.requests.push(request)
             queue.size += 1
@@ -63,15 +66,13 @@ class RepPriorityQueue(QueuesByKey):
         slot = self._slots.key(request)
         return f"{slot} {crc32(target.origin.encode()):x}{'b' * target.bypass}" if target else slot
 
-    def _put_back(self, queue: StoredQueue, request: Request, has_left: bool) -> None:
+    def came_back(self, request: Request, has_left: bool) -> None:
         assert self._run
         self._run.returning = None
         filter_again(request)
-        queue.put_back(request)
         # For the scheduler's stats a request that comes back as it was never left.
-        for event in () if has_left else ("scheduler/enqueued", "scheduler/dequeued"):
-            for name in (event, f"{event}/{'disk' if self.key else 'memory'}"):
-                stats_of(self.crawler).inc_value(name, -1)
+        for name in () if has_left else self._stats:
+            stats_of(self.crawler).inc_value(name, -1)
 
     def pop(self) -> Request | None:
         while self._unread:
@@ -102,8 +103,11 @@ class RepPriorityQueue(QueuesByKey):
         queue: StoredQueue | None
         queue = self._tell(frontier.next_queue, self._ready, not run or run.may_start())
         # A host whose turn comes should not have to wait for a place as well.
-        is_crowding = queue and frontier.waiters.snoozed and self._slots.is_full(queue.slot)
+        is_crowding = queue and self._others_wait() and self._slots.is_full(queue.slot)
         return None if is_crowding and run and run.engine.is_busy(1 - _KEPT_FOR_TURNS) else queue
+
+    def _others_wait(self) -> bool:
+        return self._frontier.waiters.snoozed > 0
 
     def _tell(self, event: Any, *arguments: Any) -> Any:
         return self._run.driver.tell(event, *arguments) if self._run else event(*arguments, 0.0)

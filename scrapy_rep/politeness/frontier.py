@@ -66,6 +66,18 @@ class Frontier:
         self.waiters.wake_queues(line, 1)
         self.waiters.account(line, line.why, now)
 
+    def withdrawn(self, queue: HostQueue, now: float) -> None:
+        """Its owner is about to take all its requests elsewhere."""
+        if queue.line:
+            self.wake_queue(queue, now)
+        if host := self.turns.hosts.get(queue.host):
+            self.turns.withdraw_offer(host, queue)
+            self.turns.advance(host, now)
+
+    def room_to_start(self) -> int:
+        """How many more origins would be begun at once."""
+        return 0 if self._backlog else max(self._max_starting - len(self._starting), 0)
+
     def next_queue(self, ready: ReadyQueues, may_start: bool, now: float) -> HostQueue | None:
         """The queue to take a request from. Those that turn out not ready are snoozed."""
         while True:

@@ -46,6 +46,8 @@ class ReadyQueues:
     def __init__(self, downloads_in: Callable[[str], int], is_durable: bool = True) -> None:
         self.is_durable = is_durable
         """Its requests outlast the run, and so can be put off."""
+        self.is_whole = True
+        """No more of its queues' requests wait elsewhere."""
         self.downloads_in = downloads_in
         self.due: OrderedDict[HostQueue, None] = OrderedDict()
         """Those just woken. They must not wait behind thousands of hosts not yet begun."""

@@ -191,7 +191,9 @@ class Turns:
             self._waiters.timers.set(host, streak.give_up_at)
             return
         # Under another scheduler there is no telling how many wait.
-        is_counted = host.queues or not any(ticket.is_scheduled for ticket in host.tickets)
+        is_counted = all(queue.ready.is_whole for queue in host.queues) and (
+            host.queues or not any(ticket.is_scheduled for ticket in host.tickets)
+        )
         host.refusals, host.refused_at = host.size() if is_counted else inf, now
         streak.give_up_at, streak.was_given_up, host.turn, host.offered = inf, True, None, ()
         self._waiters.wake_all(host, now)

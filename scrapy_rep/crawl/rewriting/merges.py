@@ -2,28 +2,24 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import islice
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 
 from ...reporting.log import Report
-from ...store.interface import Get, Put
 from ..requeue import unfiltered_once
 from ..sharing import Sharing
 from .fates import Fate, Fates
+from .news import News, StoreNews
 from .trail import extend, fresh_move, original, trail_of
 
 MAX_WAITING = 10_000
 
-# In a fleet the URL may be with another worker, or with one that has died.
-_SHARED_FOR = 86400.0
-_PATIENCE_WHEN_IDLE, _PATIENCE = 30.0, 600.0
 _ASKED_A_BEAT = 200
 
 
@@ -46,13 +42,23 @@ class Merges:
     ) -> None:
         self.fates = Fates(crawler.settings["JOBDIR"])
         self._crawler = crawler
-        self._fleet = fleet
+        self.news = StoreNews(crawler, fleet) if fleet else News()
         self._report = report
         self._is_put_off = is_put_off
         self._waiting: OrderedDict[int, _Waiting] = OrderedDict()
-        self._count = self._asked = 0
-        self._is_closing, self._started = False, monotonic()
+        self._count = 0
+        self._is_closing = False
         crawler.signals.connect(self._idle, signals.spider_idle)
+
+    def borrow(self, key: int, is_borrowed: bool = True) -> None:
+        if is_borrowed != (key in self.fates.borrowed):
+            self.news.borrow(key, is_borrowed)
+        self.fates.borrow(key, is_borrowed)
+
+    def was_borrowed(self, key: int, ask_others: bool) -> bool:
+        if key in self.fates.borrowed:
+            return True
+        return ask_others and self.fates.get(key) is not Fate.PAGE and self.news.was_borrowed(key)
 
     def add(self, key: int, request: Request) -> None:
         fate = self.fates.get(key)
@@ -63,6 +69,8 @@ class Merges:
         self._count += 1
         if fate:
             self._release(key, fate)
+        else:
+            self.news.keep(request, partial(_as_it_was, request))
 
     def is_awaited(self, keys: list[int]) -> bool:
         return any(key in self._waiting for key in keys)
@@ -70,8 +78,8 @@ class Merges:
     def settle(self, keys: list[int], fate: Fate, *, share: bool = True) -> None:
         for key in keys:
             self.fates.set(key, fate)
-            if self._fleet and share:
-                self._fleet.send(Put(self._name(key), _SHARED_FOR, fate.value))
+            if share and not (fate is Fate.BUSY and key in self._waiting):
+                self.news.tell(key, fate)
             if key in self._waiting:
                 self._release(key, fate)
 
@@ -92,6 +100,7 @@ class Merges:
             elif step := fresh_move(request):
                 self._report.count(f"{step}/merged")
                 self.settle(trail_of(request).get("before", []), fate)
+            self.news.drop(request)
 
     def _give_back(self, request: Request, for_good: bool) -> None:
         if not (step := fresh_move(request)):
@@ -109,37 +118,42 @@ class Merges:
     def _idle(self) -> None:
         """With nothing left to fetch, no news of those URLs will come: an earlier run had them."""
         if keys := [k for k, it in self._waiting.items() if not self._is_put_off(it.requests[0])]:
-            self._doubt(keys, _PATIENCE_WHEN_IDLE if self._fleet else 0)
+            self._doubt(keys, is_idle=True)
             raise DontCloseSpider
 
-    def _doubt(self, keys: list[int], patience: float) -> None:
-        for key in keys:
-            if key in self._waiting and monotonic() - self._waiting[key].since >= patience:
-                self._waiting[key] = self._waiting[key]._replace(since=monotonic())
-                self._release(key, Fate.BUSY)
-
-    def _name(self, key: int) -> str:
-        return f"fate:{getattr(self._crawler.spider, 'name', '')}:{key:x}"
-
     def beat(self) -> None:
-        if self._fleet and not self._asked:
-            keys = list(islice(self._waiting, _ASKED_A_BEAT))
-            self._asked = len(keys)
+        if keys := list(islice(self._waiting, _ASKED_A_BEAT)):
             for key in keys:
                 self._waiting.move_to_end(key)
-                self._fleet.send(Get(self._name(key)), partial(self._heard, key))
-            self._doubt(keys, _PATIENCE)
+            self._doubt(keys, is_idle=False)
 
-    def _heard(self, key: int, found: Any) -> None:
-        self._asked -= 1
-        # News from before this worker started may be of another crawl, whose dupefilter is gone.
-        if isinstance(found, tuple) and _SHARED_FOR - found[1] < monotonic() - self._started:
-            with suppress(ValueError):
-                self.settle([key], Fate(found[0]), share=False)
+    def _doubt(self, keys: list[int], is_idle: bool) -> None:
+        patience = self.news.patience(is_idle)
+        self.news.ask(keys[:_ASKED_A_BEAT], self._heard)
+        for key in keys[:_ASKED_A_BEAT] if self.news.is_shared else keys:
+            waiting = self._waiting.get(key)
+            if not waiting or patience is None or monotonic() - waiting.since < patience:
+                continue
+            if self.news.is_shared and self._is_put_off(waiting.requests[0]):
+                self._requeue(key)  # a lease would keep the other workers from closing
+            else:
+                self._waiting[key] = waiting._replace(since=monotonic())
+                self._release(key, Fate.BUSY)
+
+    def _heard(self, key: int, fate: Fate) -> None:
+        self.settle([key], fate, share=False)
+
+    def _requeue(self, key: int) -> None:
+        for request in self._waiting.pop(key).requests:
+            self._count -= 1
+            self._give_back(request, for_good=False)
+            self.news.drop(request)
 
     def close(self) -> None:
         self._is_closing = True
-        waiting, self._waiting = self._waiting, OrderedDict()
-        for _, requests in waiting.values():
-            for request in requests:
-                self._give_back(request, for_good=False)
+        for key in list(self._waiting):
+            self._requeue(key)
+
+
+def _as_it_was(request: Request) -> Request:
+    return original(request, for_good=False) if fresh_move(request) else request

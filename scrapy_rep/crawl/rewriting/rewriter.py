@@ -36,7 +36,7 @@ class Rewriter:
     def __init__(self, crawler: Crawler, sites: Sites, merges: Merges, report: Report) -> None:
         self._crawler = crawler
         self._sites = sites
-        self._merges = merges
+        self.merges = merges
         self._fates = merges.fates
         self._report = report
         self._borrowing: Request | None = None
@@ -95,7 +95,7 @@ class Rewriter:
         keys, status = self._keys(request), result.status if isinstance(result, Response) else 599
         fate = Fate.PAGE if status < 400 else Fate.BUSY if status in (408, 429) else Fate.NO_PAGE
         # A server that asks for fewer requests gets one for all who wait, not one from each.
-        is_over = fate is Fate.PAGE or (fate is Fate.BUSY and self._merges.is_awaited(keys))
+        is_over = fate is Fate.PAGE or (fate is Fate.BUSY and self.merges.is_awaited(keys))
         may_return = not is_over and trail_of(request).get("step") == CLEAN
         return self._settle(request, keys, fate, may_return) or result
 
@@ -104,10 +104,10 @@ class Rewriter:
     ) -> Request | None:
         """Note how a request's way has ended. Return its original, if that is still to be tried."""
         if may_return and is_on_a_detour(request):
-            self._merges.settle(keys, fate)
+            self.merges.settle(keys, fate)
             self._report.count(f"{trail_of(request)['step']}/restored")
             return original(request, for_good=True)
-        self._merges.settle([*keys, *trail_of(request).get("before", ())], fate)
+        self.merges.settle([*keys, *trail_of(request).get("before", ())], fate)
         close_trail(request)
         return None
 
@@ -123,7 +123,7 @@ class Rewriter:
         is_new = not (onward.dont_filter or self._fates.get(key) or key in self._fates.borrowed)
         if is_new and is_on_a_detour(onward):
             self._borrowing = onward
-            self._fates.borrow(key)
+            self.merges.borrow(key)
         return onward
 
     def _redirected(self, request: Request, onward: Request, site: Site | None) -> None:
@@ -137,22 +137,23 @@ class Rewriter:
         is_back = is_back or (cleaned != onward.url and cleaned in been)
         extend(onward, trail, via=self._keys(request), stay=is_back or trail.get("stay"))
         if is_back or self._key(onward) in trail.get("detour", ()):
-            self._fates.borrow(self._key(onward), False)
+            self.merges.borrow(self._key(onward), False)
             unfiltered_once(onward)
 
     def _dropped(self, request: Request) -> None:
         """The dupefilter has seen this URL, but that alone does not say that its page arrived."""
         trail = trail_of(request)
-        if not trail and not self._fates.borrowed:
+        is_shared = self.merges.news.is_shared and _may_merge(self._sites.peek(request.url))
+        if not trail and not self._fates.borrowed and not is_shared:
             return
         key = self._key(request)
         if request is self._borrowing:
-            self._fates.borrow(key, False)
+            self.merges.borrow(key, False)
         if fresh_move(request):
-            self._merges.add(key, request)
-        elif key in self._fates.borrowed and not is_on_a_detour(request):
-            self._fates.borrow(key, False)
-            self._merges.add(key, request)
+            self.merges.add(key, request)
+        elif not is_on_a_detour(request) and self.merges.was_borrowed(key, is_shared):
+            self.merges.borrow(key, False)
+            self.merges.add(key, request)
         elif back := self._settle(request, trail.get("via", []), Fate.NO_PAGE):
             assert self._crawler.engine
             self._crawler.engine.crawl(back)

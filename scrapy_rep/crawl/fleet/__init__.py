@@ -1,0 +1,1 @@
+"""A queue for scrapy-redis. ``queue.py`` takes requests in, and ``worker.py`` gives them out."""

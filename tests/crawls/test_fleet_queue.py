@@ -1,0 +1,409 @@
+"""RepRedisQueue, under the real scrapy-redis and a real Redis."""
+
+import os
+import pickle
+import random
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+from scrapy import Request, Spider
+from scrapy.exceptions import CloseSpider
+from scrapy_redis.dupefilter import RFPDupeFilter
+from scrapy_redis.queue import FifoQueue, PriorityQueue
+
+import scrapy_rep
+from scrapy_rep.store import queue
+
+from ..crawling import ROOT, Crawl, Probe, crawl
+from ..servers import Reply, gaps, robots, wait_until
+from .test_fleet import Distributed
+from .test_pacing import AllAtOnce, hours
+
+KEY = "probe:requests"
+OURS = KEY + ":rep:v1:"
+
+
+@pytest.fixture
+def fleet(store):
+    return {
+        **store.settings,
+        "REDIS_URL": store.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+    }
+
+
+def feed(store, requests, kind=scrapy_rep.RepRedisQueue):
+    """As a script outside any crawl would."""
+    spider = Probe()
+    producer = kind(store.client, spider, KEY)
+    for spec in requests:
+        producer.push(spider.request(spec))
+    return producer
+
+
+def queued(store):
+    return len(feed(store, []))
+
+
+def together(count, *args, **kwargs):
+    return [worker.result() for worker in [Crawl(*args, **kwargs) for _ in range(count)]]
+
+
+def links(paths):
+    return "<html>" + "".join(f'<a href="{path}">x</a>' for path in paths)
+
+
+class Following(Probe):
+    """Its leases are short, so that a test need not wait long for one to end."""
+
+    def __init__(self, lease=3, **kwargs):
+        super().__init__(**kwargs)
+        queue.LEASE = lease
+
+    def parse(self, response):
+        yield from super().parse(response)
+        if response.url.endswith("/poison"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if response.url.endswith("/heavy"):
+            time.sleep(2 * queue.LEASE)
+        for link in response.css("a::attr(href)").getall():
+            yield self.request(response.urljoin(link))
+
+
+@pytest.mark.promise
+def test_three_workers_fetch_each_page_once_with_no_short_gap(serve, store, fleet):
+    slow = serve("Disallow: /p0; Crawl-delay: 0.3", host="slow.test")
+    brisk = serve("Crawl-delay: 0.02", host="brisk.test")
+    free = serve(page=links([*slow.urls(10), *brisk.urls(20), *(f"/p{n}" for n in range(40))]))
+    results = together(3, [free.url(), "data:,x"], fleet)
+    results += together(1, [], fleet)
+    feed(store, [free.url("/start")])
+    results += together(3, [], fleet, Following)
+    assert [len(site.pages) for site in (slow, brisk, free)] == [9, 20, 42]
+    assert [reason for result in results for reason in result.reasons] == ["disallow"]
+    assert (min(gaps(slow)) >= 0.3, min(gaps(brisk)) >= 0.02) == (True, True)
+    assert {result.stats["finish_reason"] for result in results} == {"finished"}
+    assert store.client.keys(KEY + "*") == []
+
+
+class Looking(Probe):
+    def parse(self, response):
+        super().parse(response)
+        if len(self.pages) == self.enough:
+            self.notes = [len(self.crawler.engine.downloader.active)]
+            raise CloseSpider
+
+
+@pytest.mark.parametrize("trouble", ["delay", "hours", "outage"])
+def test_held_requests_stay_in_redis_and_slow_nobody(serve, store, fleet, trouble):
+    file = {"delay": "Crawl-delay: 200", "hours": hours(30, 40), "outage": Reply("", 503)}[trouble]
+    slow = [serve(file, host=f"slow{n}.test") for n in range(6)]
+    in_redis = []
+
+    def page(hit):
+        in_redis.append(sum(store.client.zcard(f"{OURS}q:{site.origin}") for site in slow))
+        return Reply(delay=0.05)
+
+    free = serve(page=page)
+    feed(store, [url for site in slow for url in site.urls(10)] + free.urls(30))
+    settings = {**fleet, "CONCURRENT_REQUESTS": 4, "REP_UNREACHABLE_WAIT": 3600}
+    result = crawl([], settings, Looking, enough=30)
+    assert ([site.pages for site in slow], result.errors) == ([[]] * 6, [])
+    assert min(in_redis) >= 54
+    assert queued(store) == 60
+
+
+@pytest.mark.parametrize("file", ["Crawl-delay: 0.1", "Disallow:"])
+def test_priorities_within_a_host_stand(serve, store, fleet, file):
+    site = serve(file)
+    priorities = enumerate([0, 0, 5, -1, 9, 0, 5])
+    feed(store, [{"url": site.url(f"/{n}"), "priority": p} for n, p in priorities])
+    crawl([], {**fleet, "CONCURRENT_REQUESTS": 1})
+    assert site.pages == ["/4", "/2", "/6", "/0", "/1", "/5", "/3"]
+
+
+class OwnFilter(RFPDupeFilter):
+    """Dies once, just as it has marked a request as seen."""
+
+    def request_seen(self, request):
+        was_seen = super().request_seen(request)
+        if request.url.endswith("/child") and not was_seen:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return was_seen
+
+
+class DiesBeforeThePush(scrapy_rep.RepRedisQueue):
+    def push(self, request):
+        if request.url.endswith("/child"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().push(request)
+
+
+@pytest.mark.parametrize(
+    "doom",
+    [{"DUPEFILTER_CLASS": OwnFilter}, {"SCHEDULER_QUEUE_CLASS": DiesBeforeThePush}],
+    ids=["own dupefilter", "stock dupefilter"],
+)
+def test_a_kill_between_the_dupefilter_and_the_push_loses_nothing(serve, store, fleet, doom):
+    site = serve(routes={"/": links(["/child"])})
+    doomed = Crawl([site.url()], {**fleet, **doom}, Following)
+    doomed.process.join(60)
+    assert site.pages == ["/"]
+    result = crawl([], fleet, Following)
+    assert site.url("/child") in result.urls
+    assert result.logged("went back to the queue", "WARNING")
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 1))))
+def test_workers_killed_at_random_moments_lose_no_page(serve, store, fleet, seed):
+    def page(hit):
+        number = int(re.search(r"\d+", hit.path)[0])
+        children = [n for n in (3 * number + 1, 3 * number + 2, 3 * number + 3) if n < 150]
+        return Reply(links(sites[n % 3].url(f"/{n}?s={number}") for n in children), delay=0.05)
+
+    files = ["Disallow:", "Crawl-delay: 0.1", "Clean-param: s"]
+    sites = [serve(file, host=f"s{n}.test", page=page) for n, file in enumerate(files)]
+    feed(store, [sites[0].url("/0")])
+    rng, workers = random.Random(seed), [Crawl([], fleet, Following) for _ in range(3)]
+
+    def fetched():
+        return {int(re.search(r"\d+", path)[0]) for site in sites for path in site.pages}
+
+    for pages in sorted(rng.sample(range(1, 130), 5)):
+        wait_until(lambda pages=pages: len(fetched()) >= pages)
+        time.sleep(rng.uniform(0, 0.06))
+        workers.pop(rng.randrange(3)).kill()
+        workers.append(Crawl([], fleet, Following))
+    assert not [error for worker in workers for error in worker.result().errors]
+    assert fetched() == set(range(150))
+    assert min(gaps(sites[1])) >= 0.1
+
+
+def test_a_request_that_kills_its_workers_is_set_aside_and_no_other(serve, store, fleet):
+    site = serve(routes={"/poison": Reply(delay=0.1)}, page=Reply(delay=0.4))
+    feed(store, [*site.urls(3), site.url("/poison")])
+    for _ in range(4):
+        doomed = Crawl([], fleet, Following, lease=1)
+        doomed.process.join(60)
+        assert doomed.process.exitcode == -signal.SIGKILL
+    result = crawl([], fleet, Following)
+    [error] = result.logged("set aside", "ERROR")
+    assert site.url("/poison") in error and result.stats["rep/queue/set_aside"] == 1
+    [value] = store.client.zrange(OURS + "set-aside", 0, -1)
+    assert pickle.loads(value)["url"] == site.url("/poison")
+    assert queued(store) == 0
+
+
+def test_a_callback_that_blocks_keeps_its_lease_and_no_worker_ends_before_it(serve, store, fleet):
+    site = serve(routes={"/heavy": links(["/after"])})
+    first = Crawl([site.url("/heavy")], fleet, Following, lease=2)
+    wait_until(lambda: site.pages)
+    crawl([], fleet, Following, lease=2)
+    assert site.pages == ["/heavy", "/after"]
+    assert not first.result().errors
+
+
+@pytest.mark.parametrize("kind", [PriorityQueue, FifoQueue])
+def test_requests_under_scrapy_redis_own_key_are_taken_in(serve, store, fleet, kind):
+    site = serve("Crawl-delay: 0.1")
+    feed(store, site.urls(6), kind)
+    junk = b"\x80\x04\x1b[31mjunk"
+    store.client.zadd(KEY, {junk: 0}) if kind is PriorityQueue else store.client.lpush(KEY, junk)
+    assert queued(store) == 7
+    site.routes["/p3"] = lambda hit: feed(store, [site.url("/later")], kind) and Reply()
+    result = crawl([], fleet)
+    assert result.urls == sorted([*site.urls(6), site.url("/later")])
+    assert min(gaps(site)) >= 0.1
+    assert len(result.logged("is not a request of this spider", "ERROR")) == 1
+    assert store.client.zrange(OURS + "set-aside", 0, -1) == [junk]
+
+
+def test_the_way_back_that_the_docs_give(serve, store, fleet):
+    site = serve("Crawl-delay: 200")
+    crawl(
+        [{"url": url, "priority": n} for n, url in enumerate(site.urls(5))],
+        {**fleet, "CLOSESPIDER_TIMEOUT": 1},
+    )
+    script = re.search(r"redis-cli EVAL \"(.*?)\" 1", (ROOT / "docs/fleet.md").read_text(), re.S)[1]
+    store.client.eval(script, 1, KEY)
+    plain = feed(store, [], PriorityQueue)
+    assert [plain.pop().url for _ in range(len(plain))] == site.urls(5)[::-1]
+    assert queued(store) == 0
+
+
+def test_outside_a_crawl_it_is_a_plain_queue(store):
+    spider = Spider("probe")
+    plain = scrapy_rep.RepRedisQueue(store.client, spider, "%(spider)s:requests")
+    urls = ["http://a.test/", "http://a.test/", "http://b.test/", "data:,"]
+    for url in urls:
+        plain.push(Request(url))
+    assert sorted(plain.pop().url for _ in range(len(plain))) == sorted(urls)
+    assert (plain.pop(), len(plain)) == (None, 0)
+    plain.push(Request(urls[0]))
+    plain.clear()
+    assert store.client.keys() == []
+
+
+class AsText:
+    @staticmethod
+    def dumps(value):
+        return pickle.dumps(value).hex()
+
+    @staticmethod
+    def loads(text):
+        return pickle.loads(bytes.fromhex(text))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"SCHEDULER_SERIALIZER": AsText, "REDIS_PARAMS": {"decode_responses": True}},
+        {"ROBOTSTXT_OBEY": False},
+        {"REP_DRY_RUN": True},
+    ],
+    ids=["serializer", "switched off", "dry run"],
+)
+def test_other_settings_and_no_persistence(serve, store, fleet, settings):
+    site = serve("Clean-param: s")
+    result = crawl(site.urls(30), {**fleet, **settings, "SCHEDULER_PERSIST": False}, AllAtOnce)
+    assert result.urls == sorted(site.urls(30))
+    assert (
+        result.stats["scheduler/enqueued/redis"] == result.stats["scheduler/dequeued/redis"] == 30
+    )
+    assert store.client.keys("probe:*") == []
+
+
+def test_a_redis_spider_takes_start_urls_and_ends_when_idle(serve, store, fleet):
+    site = serve("Crawl-delay: 0.1", page=links(f"/p{n}" for n in range(5)))
+    for start in ("/one", "/two"):
+        store.client.rpush("distributed:start_urls", f'{{"url": "{site.url(start)}"}}')
+    together(2, [], fleet, Distributed, redis_batch_size=1)
+    assert sorted(site.pages) == ["/one", *(f"/p{n}" for n in range(5)), "/two"]
+
+
+def test_a_restart_of_redis_loses_no_request(serve, store, fleet):
+    def page(hit):
+        number = int(hit.path[1:])
+        return Reply(links(f"/{n}" for n in (2 * number + 1, 2 * number + 2) if n < 60), delay=0.1)
+
+    site = serve(page=page)
+    store.restart_with(appendonly="yes", appendfsync="always")
+    settings = {**fleet, "CONCURRENT_REQUESTS": 4, "REDIS_PARAMS": {"retry": None}}
+    worker = Crawl([site.url("/0")], settings, Following)
+    wait_until(lambda: len(site.pages) >= 10)
+    store.stop()
+    time.sleep(2)
+    store.start()
+    result = worker.result()
+    assert set(result.urls) == {site.url(f"/{n}") for n in range(60)}
+    assert len(result.logged("Lost the queue's Redis", "WARNING")) == 1
+
+
+@pytest.mark.parametrize("status", [200, 404, 429])
+def test_clean_urls_merge_across_workers_and_no_page_is_lost(serve, store, fleet, status):
+    clean = Reply("", status, delay=1)
+    site = serve("Clean-param: s", {"/item": [clean, Reply()] if status == 429 else clean})
+    variants = site.urls(60, "/item?s=")
+    feed(store, variants)
+    results = together(3, [], {**fleet, "CONCURRENT_REQUESTS": 2, "RETRY_ENABLED": False})
+    urls = sorted(url for result in results for url in result.urls)
+    if status == 429:
+        assert site.url("/item") in urls and len(site.pages) <= 4
+    else:
+        assert urls == ([site.url("/item")] if status == 200 else sorted(variants))
+        assert site.pages.count("/item") == 1
+
+
+def test_requests_that_wait_to_be_merged_outlive_their_worker(serve, store, fleet):
+    site = serve("Clean-param: s", {"/item": [Reply(delay=600), Reply("", 404)]})
+    variants = sorted(site.urls(10, "/item?s="))
+    doomed = Crawl(variants, fleet, Following)
+    wait_until(
+        lambda: [store.client.hlen(key) for key in store.client.keys(OURS + "kept:*")] == [9]
+    )
+    wait_until(lambda: site.pages)
+    doomed.kill()
+    assert crawl([], fleet, Following).urls == variants
+
+
+FILE = robots("Disallow: /no")
+TROUBLES = {
+    "unreachable": lambda: (Reply("", 503), Reply()),
+    "visit_time": lambda: (robots(hours(300, 310)), Reply()),
+    "overloaded": lambda: (FILE, Reply("", 503)),
+}
+QUICK = {"REP_UNREACHABLE_WAIT": 0, "REP_OVERLOAD_WAIT": 1, "CONCURRENT_REQUESTS": 4}
+
+
+def forget_robots(store):
+    for key in store.ours():
+        store.client.delete(key)
+
+
+@pytest.mark.parametrize("reason", TROUBLES)
+def test_a_fleet_puts_a_site_off_and_resumes(serve, store, fleet, reason):
+    site, other = serve(), serve(host="other.test")
+    site.routes["/robots.txt"], site.page = TROUBLES[reason]()
+    feed(store, site.urls(20) + other.urls(5))
+    results = together(2, [], {**fleet, **QUICK})
+    assert sorted(url for result in results for url in result.urls) == other.urls(5)
+    for result in results:
+        assert (result.stats["finish_reason"], result.errors) == ("rep_deferred", [])
+        assert result.stats["rep/deferred"] == 20
+        assert f"{site.origin} 20 ({reason}: " in result.logged("kept in Redis", "WARNING")[0]
+
+    site.routes["/robots.txt"], site.page = FILE, Reply()
+    forget_robots(store)
+    last = crawl([], fleet)
+    assert (last.urls, last.stats["finish_reason"]) == (sorted(site.urls(20)), "finished")
+
+
+def test_a_site_put_off_too_often_is_refused_so_that_the_fleet_ends(serve, store, fleet):
+    feed(store, serve(Reply("", 503)).urls(5))
+    runs = [crawl([], {**fleet, **QUICK, "REP_MAX_DEFERRALS": 2}) for _ in range(3)]
+    assert [run.stats["finish_reason"] for run in runs] == ["rep_deferred"] * 2 + ["finished"]
+    assert [run.reasons for run in runs] == [[], [], ["unreachable"] * 5]
+
+
+def test_without_persistence_nothing_is_put_off_to_be_deleted(serve, store, fleet):
+    result = crawl(serve(Reply("", 503)).urls(3), {**fleet, **QUICK, "SCHEDULER_PERSIST": False})
+    assert result.reasons == ["unreachable"] * 3
+
+
+def test_one_workers_403_does_not_empty_the_queue(serve, store, fleet):
+    def file(hit):
+        if hit.headers["User-Agent"] != "Barred":
+            return FILE
+        wait_until(lambda: store.client.zcard(OURS + "workers") == 2)
+        return Reply("", 403)
+
+    site = serve(file)
+    barred = Crawl(site.urls(20), {**fleet, "USER_AGENT": "Barred"}, AllAtOnce)
+    wait_until(lambda: site.hits)
+    results = [crawl([], fleet), barred.result()]
+    assert Counter(url for result in results for url in result.urls) == Counter(site.urls(20))
+
+
+def test_probes_get_past_a_broken_section(serve, store, fleet):
+    site = serve(page=lambda hit: Reply("", 503 if hit.path.startswith("/broken") else 200))
+    feed(store, site.urls(40, "/broken") + site.urls(200))
+    crawl([], {**fleet, "RETRY_ENABLED": False}, Looking, enough=1)
+    assert sum(path.startswith("/broken") for path in site.pages) < 40
+
+
+def test_the_examples_fleet_runs():
+    command = [sys.executable, ROOT / "example_project" / "fleet.py"]
+    output = subprocess.check_output(command, text=True)
+    assert (
+        float(re.search(r"1 request for robots.txt and \d+ for pages, at least (\S+) s", output)[1])
+        >= 0.4
+    )
+    assert output.count("/reviews.html") == 1
