@@ -8,10 +8,13 @@ PYTEST_ARGS ?= -n 6 --dist worksteal
 BENCH_ARGS ?=
 EXTRAS := .[test,lint]
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo fleet test lint bench fuzz clean
 
 demo: .venv-demo/.ready
 	@.venv-demo/bin/python example_project/demo.py
+
+fleet: .venv-fleet/.ready
+	@.venv-fleet/bin/python example_project/fleet.py
 
 test: $(VENV)/.ready
 	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
@@ -36,6 +39,9 @@ clean:
 
 .venv-demo/.ready: setup.cfg
 	$(call install,-e .)
+
+.venv-fleet/.ready: setup.cfg
+	$(call install,-e ".[redis]" scrapy-redis)
 
 .venv-bench/.ready: setup.cfg benchmarks/requirements.txt
 	$(call install,-e . -r benchmarks/requirements.txt)
