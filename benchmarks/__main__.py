@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import backoff, broad, crawls, engine, files, pacing
+from . import backoff, broad, crawls, engine, files, fleet, pacing
 
 PARTS = (
     "engine",
@@ -18,6 +18,8 @@ PARTS = (
     "broad",
     "simulated",
     "backoff",
+    "fleet",
+    "pops",
 )
 DEFAULT_FOLDER = Path(__file__).parent.parent.parent / "shared" / "corpus"
 
@@ -42,6 +44,8 @@ def main() -> None:
         "hostile": engine.hostile,
         "backoff": backoff.compare,
         "pacing": pacing.mixed_crawl,
+        "fleet": fleet.mixed_crawl,
+        "pops": fleet.pop_cost,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,
         "cache": crawls.memory_over_origins,

@@ -112,8 +112,8 @@ def serving(latency: float = 0, limit: Limited | None = None) -> Iterator[tuple[
 
 
 @contextmanager
-def distant_redis(round_trip: float) -> Iterator[str]:
-    """Yield the URL of a new Redis, behind a relay that delays all bytes."""
+def local_redis() -> Iterator[str]:
+    """Yield the URL of a new Redis."""
     with socket.socket() as probe:
         probe.bind((FREE, 0))
         port = probe.getsockname()[1]
@@ -121,7 +121,13 @@ def distant_redis(round_trip: float) -> Iterator[str]:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as redis:
         try:
             assert redis.stdout and any(b"Ready to accept" in line for line in redis.stdout)
-            with _apart(_relay, port, round_trip) as pipe:
-                yield f"redis://{FREE}:{pipe.recv()}"
+            yield f"redis://{FREE}:{port}"
         finally:
             redis.kill()
+
+
+@contextmanager
+def distant_redis(round_trip: float) -> Iterator[str]:
+    """The same, behind a relay that delays all bytes."""
+    with local_redis() as url, _apart(_relay, int(url.rpartition(":")[2]), round_trip) as pipe:
+        yield f"redis://{FREE}:{pipe.recv()}"

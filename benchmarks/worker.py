@@ -18,6 +18,8 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 
+from scrapy_rep.crawl.middleware import runtime_of
+
 from .files import plain_file
 
 ADD_ON = {"ADDONS": {"scrapy_rep.Addon": 100}}
@@ -34,6 +36,8 @@ class Pages(Bench):
     free: str
     pages: int
     slow: Sequence[str] = ()
+    images: str | None = None
+    """The origin of an image on each of the first 200 pages."""
 
     async def start(self) -> AsyncIterator[Request]:
         assert self.crawler.engine
@@ -51,10 +55,12 @@ class Pages(Bench):
     def ignore(self, response: Response) -> None:
         pass
 
-    def parse(self, response: Response, n: int) -> Iterator[Request]:
+    def parse(self, response: Response, n: int) -> Iterator[Any]:
         self.seen += 1
         if n + 64 < self.pages:
             yield self.request(n + 64)
+        if self.images and n < 200:
+            yield {"file_urls": [f"{self.images}/{n}.jpg"]}
         if self.seen == self.pages:
             self.result["cpu"] = process_time() - self.started
             raise CloseSpider("done")
@@ -164,6 +170,35 @@ class Queue(Bench):
         yield
 
 
+class Pops(Bench):
+    """Fills scrapy-redis's scheduler, and then takes requests and ends them as the engine would."""
+
+    name = "pops"
+    hosts: int
+    requests: int
+
+    async def start(self) -> AsyncIterator[Request]:
+        engine: Any = self.crawler.engine
+        slot, run, rounds = engine._slot, runtime_of(self.crawler), []
+        assert run
+        for number in range(self.requests):
+            slot.scheduler.queue.push(Request(f"http://site{number % self.hosts}.invalid/{number}"))
+        for _ in range(10):
+            started = perf_counter()
+            for _ in range(2000):
+                while not (request := slot.scheduler.next_request()):
+                    pass
+                slot.add_request(request)
+                run.driver.finish(request)
+                slot.remove_request(request)
+            rounds.append((perf_counter() - started) / 2000)
+        self.result["seconds"] = min(rounds)
+        self.result["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        slot.scheduler.queue.clear()
+        return
+        yield
+
+
 def run(
     spider: str, settings: dict[str, Any], under: Sequence[str] = (), **arguments: Any
 ) -> dict[str, Any]:
@@ -177,7 +212,7 @@ if __name__ == "__main__":
     name, settings, arguments = json.loads(sys.argv[1])
     quiet = {"LOG_LEVEL": "ERROR", "TELNETCONSOLE_ENABLED": False, "REMOTE_CONTROL_ENABLED": False}
     process = AsyncCrawlerProcess({**quiet, "HTTPPROXY_ENABLED": False, **settings})
-    spiders = {spider.name: spider for spider in (Pages, Listed, Broad, Beside, Origins, Queue)}
+    spiders = {kind.name: kind for kind in (Pages, Listed, Broad, Beside, Origins, Queue, Pops)}
     process.crawl(spiders[name], **arguments)
     process.start()
     print(json.dumps(Bench.result))
