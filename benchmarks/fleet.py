@@ -16,7 +16,8 @@ OURS, THEIRS = "scrapy_rep.RepRedisQueue", "scrapy_redis.queue.PriorityQueue"
 def _settings(url: str, queue: str) -> dict[str, Any]:
     return {
         **ADD_ON,
-        **dict.fromkeys(("REDIS_URL", "REP_REDIS_URL"), url),
+        "REDIS_URL": url,
+        "REP_REDIS_URL": url,
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "SCHEDULER_QUEUE_CLASS": queue,
         "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",

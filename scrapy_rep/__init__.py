@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .crawl.addon import Addon
     from .crawl.directives import Directives, directives, robots_txt
     from .crawl.errors import ForbiddenByRobots
-    from .crawl.fleet.queue import RepRedisQueue as RepRedisQueue
+    from .crawl.fleet.queue import RepRedisQueue
     from .crawl.middleware import RepMiddleware, robots_txt_for
     from .crawl.parser import RepRobotParser
     from .crawl.queue import RepPriorityQueue
@@ -25,6 +25,7 @@ __all__ = [
     "ForbiddenByRobots",
     "RepMiddleware",
     "RepPriorityQueue",
+    "RepRedisQueue",
     "RepRobotParser",
     "RepSpiderMiddleware",
     "RobotsTxt",

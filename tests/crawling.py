@@ -170,6 +170,9 @@ class Crawl:
             assert not result.crashes, result.crashes
         return result
 
+    def has_result(self):
+        return self._reader.poll()
+
     def kill(self):
         self.process.kill()
         self.process.join()
@@ -183,7 +186,7 @@ def crawl(*args, may_fail=False, **kwargs):
 def scrapy_command(*args, cwd=None, stdin="", env=None, **kwargs):
     """With *kwargs*, for ``subprocess.run``, it is a new interpreter. A fork starts much sooner."""
     args = [*map(str, args), *(f"-s{name}={value}" for name, value in REACTOR_SETTINGS.items())]
-    env = {**_without_proxies(os.environ), **(env or {})}
+    env = {**without_proxies(os.environ), **(env or {})}
     if kwargs:
         options = {"capture_output": True, "text": True, "timeout": TIME_LIMIT} | kwargs
         command = [sys.executable, "-m", "scrapy.cmdline", *args]
@@ -211,7 +214,7 @@ def _run_command(args, cwd, environment, streams):
     execute(["scrapy", *args])
 
 
-def _without_proxies(environment):
+def without_proxies(environment):
     return {name: value for name, value in environment.items() if "proxy" not in name.lower()}
 
 
@@ -255,7 +258,7 @@ class _Recorder(logging.Handler):
 
 
 def _run(spider, jobs, pipe):
-    _isolate(_without_proxies(os.environ))
+    _isolate(without_proxies(os.environ))
     result = Result()
     recorder = _Recorder(result)
     logging.root.addHandler(recorder)

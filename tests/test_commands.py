@@ -109,7 +109,7 @@ def test_check_says_what_became_of_robots_txt(serve, command):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        ([], "expected check, lint or audit"),
+        ([], "expected one of check, plan, lint, history"),
         (["check", "--bogus"], "unknown option"),
         (["check"], "needs URLs"),
         (["check", "example.com/a"], "not an http or https URL"),

@@ -7,16 +7,19 @@ import pytest
 from scrapy_rep.store.interface import IN_USE, Get, Put, Release, Renew, Snooze, Snoozes, Take
 from scrapy_rep.store.memory import MemoryStore
 from scrapy_rep.store.redis import RedisStore
+from scrapy_rep.store.sqlite import SqliteStore
 
 from .servers import wait_until
 
 ONE, TWO = "1" * 32, "2" * 32
 
 
-@pytest.fixture(params=["memory", "redis"])
-def ask(request):
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def ask(request, tmp_path):
     if request.param == "memory":
         store = MemoryStore(time.monotonic)
+    elif request.param == "sqlite":
+        store = SqliteStore(tmp_path)
     else:
         store = RedisStore(request.getfixturevalue("store").url)
     yield lambda worker, *operations: store.apply(worker, operations)[-1]

@@ -6,14 +6,14 @@ from importlib import import_module
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
-_ACTIONS = ("check", "plan", "lint", "audit")
+_ACTIONS = ("check", "plan", "lint", "history", "audit")
 
 
 class RobotsCommand(ScrapyCommand):
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "check [URL ...] | plan [URL ...] | lint FILE|URL | audit DIR  [options]"
+        return "check [URL ...] | plan [URL ...] | lint FILE|URL | history URL | audit DIR"
 
     def short_desc(self) -> str:
         return "Check URLs against robots.txt, plan a crawl, lint a file, or verify an audit trail"
@@ -24,6 +24,7 @@ class RobotsCommand(ScrapyCommand):
             " plan: count what a crawl of those URLs, or of a --sitemap, would fetch, and forecast"
             " its time."
             " lint: list a file's faults, and the rules on which first and longest match disagree."
+            " history: show the versions of a site's robots.txt that REP_STORE_DIR has."
             " audit: summarise a REP_AUDIT_DIR and judge its records again."
             " Exits 0 if clean, 1 for a refusal or a finding, 2 for bad usage or unreadable input."
         )
@@ -46,7 +47,7 @@ class RobotsCommand(ScrapyCommand):
         if unknown := [arg for arg in args if arg.startswith("-")]:
             raise UsageError(f"unknown option {unknown[0]!r}", print_help=False)
         if not args or args[0] not in _ACTIONS:
-            raise UsageError("expected check, lint or audit, or plan", print_help=False)
+            raise UsageError(f"expected one of {', '.join(_ACTIONS)}", print_help=False)
         if opts.sitemap and args[0] != "plan":
             raise UsageError("only plan takes --sitemap", print_help=False)
         from .output import run_action

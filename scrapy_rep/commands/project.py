@@ -142,8 +142,8 @@ class Project:
     def _crawl_settings(self) -> Settings:
         settings = self._settings.copy()
         settings.setdict({name: getattr(default_settings, name) for name in _RESET}, _ABOVE_ALL)
-        off: dict[str, Any] = {"REP_AUDIT_DIR": None, "REP_REDIS_URL": None, "EXTENSIONS_BASE": {}}
-        settings.setdict(off, _ABOVE_ALL)
+        off: dict[str, Any] = dict.fromkeys(("REP_AUDIT_DIR", "REP_REDIS_URL", "REP_STORE_DIR"))
+        settings.setdict({**off, "EXTENSIONS_BASE": {}}, _ABOVE_ALL)
         # Above the project and its spiders, below -L and --logfile.
         settings.setdict(
             {"LOG_LEVEL": "ERROR", "LOG_FILE": None}, SETTINGS_PRIORITIES["cmdline"] - 1

@@ -20,7 +20,7 @@ from ..reporting.words import clock_time, counted
 from .driver import Driver, RequestTicket
 from .job_ledger import JobLedger
 from .lifetime import Lifetime
-from .robots.sites import Site
+from .robots.site import Site
 from .seam.engine import has_default_scheduler, stats_of
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ class Deferrals:
         if not (self._fleet and ticket.is_scheduled and self._fleet.pass_on(ticket)):
             return False
         assert ticket.origin
-        ticket.origin.site.expires_at = monotonic()  # by next time the store may have a copy
+        ticket.origin.site.rules.expires_at = monotonic()  # by next time the store may have a copy
         self._driver.tell(self._driver.frontier.set_aside, ticket)
         return True
 

@@ -7,11 +7,13 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from scrapy import Request
+from scrapy.crawler import Crawler
 
 from ..policy.judgement import Judged
 from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..politeness.frontier import Frontier
+from ..politeness.leases import PACE
 from ..politeness.ticket import LEASED, PARKED, Ticket
 from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
@@ -62,6 +64,7 @@ class Driver:
         self._places = places = Places(
             lambda: not engine.is_busy(1, for_a_waiter=True), lambda key: self.slots.is_full(key)
         )
+        engine.waiting = lambda: self.frontier.waiters.unscheduled
         engine.aside = lambda: self.frontier.waiters.aside + places.waiting
         sharing.on_change = partial(self.tell, self.frontier.turns.store_changed)
 
@@ -145,6 +148,20 @@ class Driver:
         if ticket.line:
             ticket.woken = Event()
             await self._lifetime.wait(ticket.woken)
+
+    def start(self, crawler: Crawler) -> None:
+        """A pause from an earlier run must be known before the first request."""
+        self.slots = Slots(crawler)
+        self._snoozed(self._sharing.snoozes_at_start())
+
+    def inherit_pace(self, target: Target) -> None:
+        """Another process or an earlier run may have found what the host can bear."""
+        if target.policy.backoff and not target.policy.dry_run:
+            self._sharing.send(Get(PACE + target.host), partial(self._inherited, target))
+
+    def _inherited(self, target: Target, lesson: Any) -> None:
+        if lesson and lesson is not Unavailable:
+            self.tell(self.frontier.turns.inherit, target.host, lesson, target.policy.max_delay)
 
     def beat(self) -> None:
         self.tell(self.frontier.turns.beat)

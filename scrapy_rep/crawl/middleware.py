@@ -28,9 +28,8 @@ from .requeue import filter_again, unfiltered_once
 from .responses import judge_content, judge_landing
 from .rewriting.trail import drop_copied_trail, fresh_move
 from .robots.site import Site
-from .robots.transfer import ATTEMPT
 from .runtime import Runtime
-from .seam.engine import Download, Result
+from .seam.engine import ATTEMPT, Download, Result
 from .seam.headers import USER_AGENT, last_value
 from .targets import page_url, url_on_the_wire
 

@@ -9,7 +9,7 @@ from ..politeness.backoff import Backoff, PushBack
 from ..reporting.log import Report, SiteReport
 from .deferrals import Deferrals
 from .driver import Driver, RequestTicket
-from .robots.transfer import ATTEMPT
+from .seam.engine import ATTEMPT
 from .seam.headers import RETRY_AFTER, last_value
 
 _BUSY = (429, 503)

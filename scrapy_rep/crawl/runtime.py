@@ -30,10 +30,10 @@ from .robots.loading import Loader
 from .robots.shared import SharedFetcher
 from .robots.site import Site
 from .robots.sites import Sites
-from .robots.transfer import ATTEMPT, Transfers
-from .seam.engine import ROBOTS_PARSED, Engine, Hooks, has_default_scheduler, stats_of
-from .seam.slots import Slots
+from .robots.transfer import Transfers
+from .seam.engine import ATTEMPT, ROBOTS_PARSED, Engine, Hooks, has_default_scheduler, stats_of
 from .sharing import Sharing
+from .stores import open_stores
 from .targets import Targets
 from .waits import WaitLog
 from .wire import Wire
@@ -57,14 +57,20 @@ class Runtime:
         self.report = report = Report(stats_of(crawler), lambda: crawler.spider)
         self.project_robots = ProjectRobots(crawler)
         self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
-        self._sharing = sharing = Sharing(base.redis_url, lifetime, report)
+        store, folder = open_stores(crawler.settings, base)
+        sharing = Sharing(store, lifetime, report)
+        history = sharing if folder is store else None
+        if folder and not history:
+            history = Sharing(folder, lifetime, report, "The history has a gap until it is back.")
+        self._links = [link for link in {sharing, history} if link]
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
-        engine.waiting = lambda: driver.frontier.waiters.unscheduled
         self.deferrals = Deferrals(crawler, driver, lifetime, report)
         self.wire = Wire(crawler, driver, targets, Replies(driver, self.deferrals, report))
         self.transfers = Transfers(crawler, engine, lifetime)
-        self.fetcher = Fetcher(crawler, engine, targets, lifetime)
-        source = SharedFetcher(self.fetcher, sharing, lifetime) if base.redis_url else self.fetcher
+        self.fetcher = Fetcher(crawler, targets, lifetime)
+        # A crawl that is being recorded needs robots.txt in its own HTTP cache.
+        is_alone = not sharing.is_remote and crawler.settings.getbool("HTTPCACHE_ENABLED")
+        source = SharedFetcher(self.fetcher, None if is_alone else sharing, history, lifetime)
         loader = Loader(crawler, source, driver, targets, lifetime, report, self._loaded)
         self.sites = Sites(loader, driver, engine, targets, lifetime, report)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
@@ -82,14 +88,15 @@ class Runtime:
             self._stop(error, "rep_unsupported_scrapy")
             raise Interrupted from error
         self._has_started = True
-        self.driver.slots = Slots(self._crawler)
+        self.driver.start(self._crawler)
         self._beat()
         self.lifetime.every(BEAT, self._beat)
         if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self.lifetime.every(interval, lambda: self._waits.log("Holding", monotonic()))
 
     def _beat(self) -> None:
-        self._sharing.beat()
+        for link in self._links:
+            link.beat()
         self.driver.beat()
         self._merges.beat()
         self._waits.update()
@@ -183,6 +190,7 @@ class Runtime:
         self.report.close()
         self._merges.fates.save()
         self.deferrals.save()
-        self._sharing.close()
+        for link in self._links:
+            link.close()
         if self._audit:
             self._audit.close()

@@ -3,45 +3,52 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 from ..reporting.log import Report
-from ..store.interface import Operation, Store, Unavailable
-from ..store.memory import MemoryStore
-from ..store.redis import PROBE, RedisStore
+from ..store.interface import PROBE, Operation, Store, Unavailable
 from .lifetime import Event, Lifetime, Threads
 
 MAX_BATCH = 1000
 
+_IF_LOST = (
+    "This process keeps each delay by itself until it is back, so several together may go faster"
+    " than a site asks."
+)
+
 _OnReply = Callable[[Any], object] | None
 _Batch = list[tuple[Operation, _OnReply]]
-
-_IN_THIS_PROCESS = MemoryStore(monotonic)
 
 
 class Sharing:
     """One batch is under way at a time, so operations keep their order whatever the round trip."""
 
-    def __init__(self, redis_url: str | None, lifetime: Lifetime, report: Report) -> None:
-        self.is_remote = bool(redis_url)
+    def __init__(
+        self, store: Store, lifetime: Lifetime, report: Report, if_lost: str = _IF_LOST
+    ) -> None:
+        self.is_remote = store.blocks
         self.is_up = True
         self.on_change: Callable[[bool], object] = bool
-        self._store: Store = RedisStore(redis_url) if redis_url else _IN_THIS_PROCESS
-        if self._store.warning:
-            report.log(logging.WARNING, self._store.warning)
-        self._worker = uuid4().hex
+        self.snoozes_at_start = store.snoozes_at_start
+        self._store, self._if_lost = store, if_lost
+        self.worker = uuid4().hex
         self._lifetime = lifetime
         self._report = report
         self._thread = Threads(lifetime)
         self._queued: _Batch = []
         self._is_busy = self._is_closed = False
+        self._warn()
+
+    def _warn(self) -> None:
+        if warning := self._store.warning:
+            self._store.warning = None
+            self._report.log(logging.WARNING, warning)
 
     def send(self, operation: Operation, on_reply: _OnReply = None) -> None:
         """Where the store is lost, the reply is the class :class:`Unavailable`."""
         if not self._store.blocks:
-            _deliver([(operation, on_reply)], self._store.apply(self._worker, [operation]))
+            _deliver([(operation, on_reply)], self._store.apply(self.worker, [operation]))
         elif not self.is_up or self._is_closed:
             _deliver([(operation, on_reply)], [Unavailable])
         else:
@@ -50,6 +57,8 @@ class Sharing:
                 self._lifetime.later(0, self._flush)
 
     async def ask(self, *operations: Operation) -> list[Any]:
+        if not self._store.blocks:
+            return self._store.apply(self.worker, operations)
         replies: list[Any] = []
         done = Event()
 
@@ -77,19 +86,16 @@ class Sharing:
             self._thread.start(lambda: self._apply(batch), lambda done: self._answered(batch, done))
 
     def _apply(self, batch: _Batch) -> list[Any]:
-        return self._store.apply(self._worker, [operation for operation, _ in batch])
+        return self._store.apply(self.worker, [operation for operation, _ in batch])
 
     def _answered(self, batch: _Batch, done: Future[list[Any]]) -> None:
         self._is_busy, error, name = False, done.exception(), self._store.name
+        self._warn()
         if error and self.is_up:
-            self._report.count("redis/outages")
-            self._report.log(
-                logging.WARNING,
-                f"Lost {name} ({error}). This process keeps each delay by itself until it is back,"
-                " so the fleet together may go faster than a site asks.",
-            )
+            self._report.count(f"{self._store.stat}/outages")
+            self._report.log(logging.WARNING, f"Lost {name} ({error}). {self._if_lost}")
         elif not error and not self.is_up:
-            self._report.log(logging.INFO, f"{name} is back; sharing again.")
+            self._report.log(logging.INFO, f"{name[0].upper()}{name[1:]} is back; sharing again.")
         if self.is_up != (not error):
             self.is_up = not error
             self.on_change(self.is_up)

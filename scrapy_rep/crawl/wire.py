@@ -10,8 +10,7 @@ from ..politeness.ticket import ADMITTED, HELD, SENT
 from .driver import Driver, RequestTicket
 from .errors import Interrupted
 from .replies import Replies, pause_asked
-from .robots.transfer import ATTEMPT
-from .seam.engine import Download
+from .seam.engine import ATTEMPT, Download
 from .targets import Targets
 
 

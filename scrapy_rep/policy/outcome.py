@@ -75,6 +75,10 @@ class Answer:
     document: Document = Document.ROBOTS
     barred: bool = False
     """robots.txt bans its URL, which was therefore not asked for."""
+    etag: str = ""
+    last_modified: str = ""
+    is_renewed: bool = False
+    """It is an earlier answer, which the server has confirmed with a 304."""
 
     @property
     def outcome(self) -> Outcome:

@@ -69,9 +69,9 @@ class _Streak:
 
 
 class Backoff:
-    def __init__(self) -> None:
+    def __init__(self, max_delay: float = inf) -> None:
         self.streak: _Streak | None = None
-        self._rate = self._max_delay = inf
+        self._rate, self._max_delay = inf, max_delay
         self._limit = self._start = self._reply_time = self._gap = 0.0
         self._next_at = self._sent_at = self.learned_at = -inf
         self._answers = self._timed = 0

@@ -132,6 +132,14 @@ class Turns:
             if host and host.backoff:
                 host.backoff.adopt(reply[0], now - (_PACE_KEPT - reply[1]))
 
+    def inherit(self, name: str, lesson: tuple[bytes, float], max_delay: float, now: float) -> None:
+        """Begin at the pace that the store has for a host, without being refused first."""
+        backoff = Backoff(max_delay)
+        backoff.adopt(lesson[0], now - (_PACE_KEPT - lesson[1]))
+        if backoff.is_slowing and not (host := self.add(name, now)).backoff:
+            host.backoff = backoff
+            self.advance(host, now)
+
     def store_changed(self, is_up: bool, now: float) -> None:
         self._leases.store_is_up = is_up
         for host in self._leases.drop_all():

@@ -40,6 +40,14 @@ class CleanParams:
             for (pieces, _), names in self._scopes.items()
         )
 
+    def lines(self) -> list[str]:
+        """One for each name and path, in one spelling."""
+        return [
+            f"Clean-param: {name} {'*'.join(pieces).replace(END, '$')}"
+            for (pieces, _), names in self._scopes.items()
+            for name in sorted(names)
+        ]
+
     def split(self, url: str, keep: Collection[str] = ()) -> tuple[str, list[str]]:
         """Return *url* without the listed parameters, and the names that were removed."""
         address, hash_mark, fragment = url.partition("#")

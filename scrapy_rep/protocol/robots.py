@@ -1,6 +1,7 @@
 """A parsed robots.txt, and the choice of a robot's groups."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from .agents import ANY, addressed_names, claimed_names, robot_names
 from .clean_param import CleanParams
@@ -122,6 +123,25 @@ class RobotsTxt:
                     return [name, *maybe]
                 maybe.append(name)
         return [ANY, *maybe]
+
+    def binding(self, agent: str, mode: str, others: Sequence[str]) -> list[list[str]]:
+        """The lines that bind a robot that also obeys the *others*, by group and as text."""
+        shares = self._shares(self.name_for(agent), mode)
+        groups = [
+            [
+                f"{field}: {value}"
+                for _, field, value in sorted(chain(*group))
+                if field != USER_AGENT
+            ]
+            for share in (*shares, *self._general(shares))
+            for group in share.groups
+        ]
+        for name in others:
+            lines = (line for group in self.groups(name, LONGEST_MATCH) for line in group.access)
+            groups += ([f"{field}: {value} (for {name})"] for _, field, value in lines)
+        file_wide = self.clean_params.lines() if self.clean_params else []
+        file_wide += [f"Host: {self.host}"] * bool(self.host)
+        return [*groups, file_wide + ["Case-sensitive: false"] * self.ignores_case]
 
     def addresses(self, name: str) -> bool:
         return name in self._addressed

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ..policy import judgement as reasons
+from ..policy.changes import Change
 from ..policy.judgement import Decision, Judged, grounds
 from ..policy.outcome import Answer, Document, Outcome
 from ..policy.snapshot import Access, Snapshot
@@ -19,6 +20,7 @@ from .words import clock_time, counted
 logger = logging.getLogger("scrapy_rep")
 
 MAX_DIAGNOSTICS_LOGGED = 5
+MAX_CHANGES_LOGGED = 20
 NO_FILE = Snapshot(Access.ABSENT)
 
 _REMEDIES = {
@@ -54,6 +56,12 @@ _ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED, reasons.ALSO_OBEY)
 
 def shown(url: str) -> str:
     return printable(without_credentials(url))
+
+
+def _listed(lines: list[str]) -> str:
+    more = len(lines) - MAX_CHANGES_LOGGED
+    listed = ", ".join(f'"{printable(line)}"' for line in lines[:MAX_CHANGES_LOGGED])
+    return f"{listed} and {more} more" if more > 0 else listed
 
 
 class Stats(Protocol):
@@ -183,6 +191,17 @@ class SiteReport:
                 f"{self._target.origin} bans {printable(ban.group or '')} ({cite(ban)}) and not"
                 " this robot. REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
             )
+
+    def changed(self, change: Change) -> None:
+        self._report.count("robots_changed")
+        parts = [
+            f"{verb} {_listed(lines)}"
+            for verb, lines in (("added", change.added), ("removed", change.removed))
+            if lines
+        ]
+        what = "; ".join(parts) or "its Allow and Disallow lines are in another order"
+        message = f"{self._target.origin}/robots.txt has changed for this robot: {what}"
+        self._report.log(logging.WARNING, message)
 
     def paced(self, decision: Decision, now: float) -> None:
         if decision.delay and self._is_first(f"delay {decision.delay.seconds}"):

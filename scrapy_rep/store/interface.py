@@ -9,6 +9,8 @@ LEASE = 3.0
 BEAT = 0.5
 """Seconds between renewals."""
 IN_USE = inf
+TIMEOUT = 2.0
+"""Seconds without an answer after which a store counts as lost."""
 
 
 class Take(NamedTuple):
@@ -59,7 +61,22 @@ class Snoozes(NamedTuple):
     most: int = 10_000
 
 
-Operation = Take | Renew | Release | Get | Put | Snooze | Snoozes
+class Saw(NamedTuple):
+    """Note a version of a document, where the store keeps a history."""
+
+    key: str
+    at: float
+    """Seconds since the epoch."""
+    digest: str
+    """Versions in a row that have the same are one."""
+    status: int
+    body: bytes
+
+
+Operation = Take | Renew | Release | Get | Put | Snooze | Snoozes | Saw
+
+PROBE = Put("probe", 1.0, b"1")
+"""A write, so that a store that answers but is read-only or full does not count as there."""
 
 
 class Unavailable(Exception):
@@ -68,12 +85,17 @@ class Unavailable(Exception):
 
 class Store(Protocol):
     name: str
+    stat: str
+    """Its word in the names of stats."""
     warning: str | None
-    """What the user should know of it at start."""
+    """What the user should know of it. Whoever tells them takes it away."""
     blocks: bool
     """Its calls do I/O, and so belong in a thread."""
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         """Do them in order and as one step, and return a reply for each."""
+
+    def snoozes_at_start(self) -> dict[str, float]:
+        """Before a crawl's first request, and so not in a thread. A failure gives none."""
 
     def close(self) -> None: ...

@@ -4,14 +4,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from math import ceil
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
-from .interface import IN_USE, Get, Operation, Put, Snooze, Snoozes, Take, Unavailable
+from .interface import (
+    IN_USE,
+    PROBE,
+    TIMEOUT,
+    Get,
+    Operation,
+    Put,
+    Saw,
+    Snooze,
+    Snoozes,
+    Take,
+    Unavailable,
+)
 
 PREFIX = "scrapy-rep:v1:"
-TIMEOUT = 2.0
-PROBE = Put("probe", 1.0, b"1")
-"""A write, so that a server that answers but is read-only or full does not count as there."""
 
 # A lease's value is its worker's name, or "wait" for the time after its release. A value of any
 # other shape or type counts as missing. The last key is the sorted set of snoozes, and each
@@ -44,6 +53,7 @@ function run.Get(key)
     local value, left = redis.pcall('GET', key), redis.call('PTTL', key)
     if type(value) == 'string' and left > 0 then return {value, left} end
 end
+function run.Saw() end
 function run.Put(key, ms, document) redis.call('SET', key, document, 'PX', math.max(ms, 1)) end
 function run.Snooze(_, ms, host)
     if not last_snooze() then redis.call('DEL', snoozes) end
@@ -70,9 +80,11 @@ _SNOOZES = PREFIX + "pauses"
 
 class RedisStore:
     blocks = True
+    stat = "redis"
 
-    def __init__(self, url: str) -> None:
-        """Raises unless the server can be used."""
+    def __init__(self, url: str, like: Any = None) -> None:
+        """Raises unless the server can be used. In place of a URL, *like* is a client of it."""
+        setting = "RepRedisQueue" if like else "REP_REDIS_URL"
         try:
             import redis
             from redis.backoff import NoBackoff
@@ -81,19 +93,18 @@ class RedisStore:
             message = 'REP_REDIS_URL needs redis-py: install scrapy-rep with the extra "[redis]"'
             raise ImportError(message) from None
         try:
+            options: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
+            # Once, for a connection that the server closed while it was idle.
+            options["retry"] = Retry(NoBackoff(), 1, (redis.ConnectionError,))
             parts = urlsplit(url)
-            self._secrets = [parts.password or "", unquote(parts.password or "")]
-            address = f"{parts.hostname}:{parts.port or 6379}" if parts.hostname else parts.path
-            self.name = f"Redis at {address}"
-            self._client = redis.Redis.from_url(
-                url,
-                socket_timeout=TIMEOUT,
-                socket_connect_timeout=TIMEOUT,
-                # Once, for a connection that the server closed while it was idle.
-                retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
-            )
-            # The URL's own options win over these, and documents are bytes.
-            self._client.connection_pool.connection_kwargs["decode_responses"] = False
+            _ = parts.port  # it raises where a character of the password has ended the address
+            self._client = like or redis.Redis.from_url(url, **options)
+            used = self._client.connection_pool.connection_kwargs
+            # A URL's own options win over ours, but documents are bytes.
+            used.update(options if like else {}, decode_responses=False)
+            self._secrets = [parts.password or "", used.get("password") or ""]
+            address = f"{used.get('host', 'localhost')}:{used.get('port', 6379)}"
+            self.name = f"Redis at {used.get('path', address)}"
             self.warning = self._inspect(redis.ResponseError)
             self.apply("", [PROBE])
         except (ValueError, TypeError):  # their messages quote parts of the URL
@@ -103,7 +114,7 @@ class RedisStore:
             ) from None
         except (Unavailable, redis.RedisError) as error:
             cause = error if isinstance(error, Unavailable) else self._describe(error)
-            raise ConnectionError(f"REP_REDIS_URL: cannot use {self.name}: {cause}") from None
+            raise ConnectionError(f"{setting}: cannot use {self.name}: {cause}") from None
 
     def _inspect(self, not_told: type[Exception]) -> str | None:
         info: Any = {}
@@ -137,6 +148,11 @@ class RedisStore:
             raise Unavailable(self._describe(error)) from None
         return list(map(_read, operations, replies))
 
+    def snoozes_at_start(self) -> dict[str, float]:
+        with suppress(Unavailable):
+            return dict(self.apply("", [Snoozes()])[0])
+        return {}
+
     def close(self) -> None:
         self._client.close()
 
@@ -147,7 +163,7 @@ def _parts(operation: Operation) -> tuple[str, float, Any]:
             return _SNOOZES, 0, most
         case Snooze(host, seconds):
             return _SNOOZES, seconds, host
-        case Get(key):
+        case Get(key) | Saw(key):
             return PREFIX + key, 0, ""
         case Take(key, seconds, text) | Put(key, seconds, text):
             return PREFIX + key, seconds, text

@@ -31,7 +31,6 @@ OURS = KEY + ":rep:v1:"
 @pytest.fixture
 def fleet(store):
     return {
-        **store.settings,
         "REDIS_URL": store.url,
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",

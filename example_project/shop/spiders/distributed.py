@@ -11,7 +11,6 @@ class DistributedSpider(defaults.DefaultsSpider):
     name = "distributed"
     custom_settings = {
         "REDIS_URL": REDIS_URL,
-        "REP_REDIS_URL": REDIS_URL,
         "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
         "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
         "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",

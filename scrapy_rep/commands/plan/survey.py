@@ -6,9 +6,9 @@ from time import time
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...crawl.robots.transfer import ATTEMPT
 from ...crawl.runtime import Runtime
 from ...crawl.seam.delays import SlotDelays
+from ...crawl.seam.engine import ATTEMPT
 from ...policy.outcome import Document
 from ...policy.snapshot import Snapshot
 from ...politeness.forecast import DAY, Lane, forecast

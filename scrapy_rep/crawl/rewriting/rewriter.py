@@ -12,7 +12,8 @@ from ...protocol.host import on_mirror
 from ...reporting.log import Report
 from ..driver import RequestTicket
 from ..requeue import unfiltered_once
-from ..robots.sites import Site, Sites
+from ..robots.site import Site
+from ..robots.sites import Sites
 from ..seam.engine import Result
 from .fates import Fate
 from .merges import Merges

@@ -1,5 +1,6 @@
 """One attempt at an origin's robots.txt or tdmrep.json, through Scrapy's downloader."""
 
+import re
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,17 +29,19 @@ from ...policy.outcome import (
 from ...policy.targets import Target, without_credentials
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task, Threads
-from ..seam.engine import Engine, stats_of
+from ..seam.engine import ATTEMPT, stats_of
 from ..seam.slots import Slots
 from ..targets import Targets
 from .decompress import read_body
 from .route import Route
-from .transfer import ATTEMPT, CUT_AT, FETCHED_AT, Attempt, challenges, header
+from .transfer import CUT_AT, FETCHED_AT, Attempt, challenges, header
 
 MAX_REDIRECTS = 10
 
 _PRIORITY = 1000
 _REDIRECTS = (301, 302, 303, 307, 308)
+_SINCE = "If-Modified-Since"
+_is_validator = re.compile(r"[ -~\x80-\xff]{1,1000}").fullmatch
 _STATS = {Document.ROBOTS: "robotstxt", Document.TDMREP: "rep/tdmrep"}
 
 
@@ -46,20 +49,20 @@ class Errand(NamedTuple):
     document: Document
     judge: Callable[[Request, Target], Awaitable[Judged]] | None = None
     """Asked before each hop, for a document that robots.txt has a say in."""
+    copy: Answer | None = None
+    """An earlier answer, which the server may confirm with a 304."""
 
 
 FOR_ROBOTS = Errand(Document.ROBOTS)
 
 
 class Fetcher:
-    def __init__(
-        self, crawler: Crawler, engine: Engine, targets: Targets, lifetime: Lifetime
-    ) -> None:
+    def __init__(self, crawler: Crawler, targets: Targets, lifetime: Lifetime) -> None:
         self._crawler = crawler
         self._targets = targets
         self._lifetime = lifetime
-        self._engine = engine
         self._stats = stats_of(crawler)
+        self._has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
         self._resolver = Threads(lifetime, 4)
 
     async def fetch(
@@ -82,7 +85,8 @@ class Fetcher:
             self._stats.inc_value(f"{stat}/exception_count/{type(answer.error)}")
         else:
             self._stats.inc_value(f"{stat}/response_count")
-            self._stats.inc_value(f"{stat}/response_status_count/{answer.status}")
+            status = 304 if answer.is_renewed else answer.status
+            self._stats.inc_value(f"{stat}/response_status_count/{status}")
         return answer
 
     async def _follow(self, target: Target, route: Route, errand: Errand, fresh: bool) -> Answer:
@@ -94,6 +98,8 @@ class Fetcher:
             # For a URL that comes round again, the HTTP cache holds only the redirect.
             request = self._request(url, attempt, fresh or url in dict(hops))
             hops.append((url, attempt.cookies(url)))
+            question = self._question(errand.copy, url)
+            request.headers.update(question)
             if obstacle := await self._obstacle(request, errand):
                 return obstacle
             try:
@@ -102,6 +108,8 @@ class Fetcher:
                 if attempt.bug:
                     raise attempt.bug from None
                 return Answer(url, time(), error=await self._explained(error, request))
+            if question and errand.copy and response.status == 304 and not challenges(response):
+                return _renewed(errand.copy, response)
             if "cached" in response.flags and attempt.status != 304:
                 cached_at.append(_cached_at(request, response))
             if onward := self._redirect(url, response):
@@ -113,6 +121,13 @@ class Fetcher:
                     return replace(answer, time=answer.time - age, age=age, replayed=True)
                 return answer
             url = onward
+
+    def _question(self, copy: Answer | None, url: str) -> dict[str, bytes]:
+        """The HTTP cache would keep a 304 in place of the file."""
+        if not copy or copy.url != url or copy.outcome is not Outcome.RULES or self._has_http_cache:
+            return {}
+        name, value = ("If-None-Match", copy.etag) if copy.etag else (_SINCE, copy.last_modified)
+        return {name: value.encode("latin-1")} if _is_validator(value) else {}
 
     async def _obstacle(self, hop: Request, errand: Errand) -> Answer | None:
         """The end of an attempt whose next hop may not be fetched, or not now."""
@@ -137,9 +152,7 @@ class Fetcher:
         hop = self._targets.of_url(request.url)
         attempt.at_home = bool(hop and hop.origin == attempt.target.origin)
         attempt.is_safe, attempt.status = False, None
-        self._count(1)
         task = Task(self._crawler.engine.download_async(request))
-        task.done.subscribe(partial(self._count, -1))
         while not task.done.fired:
             await self._lifetime.wait(task.done, attempt.target.policy.fetch_timeout)
             if self._lifetime.closing:
@@ -150,9 +163,6 @@ class Fetcher:
                     " any request that it makes for robots.txt's sake needs dont_obey_robotstxt"
                 )
         return task.result()
-
-    def _count(self, change: int) -> None:
-        self._engine.robots_requests += change
 
     async def _explained(self, error: Exception, request: Request) -> Exception:
         """Twisted says the same of a name that does not exist and of a resolver's bad moment."""
@@ -213,6 +223,11 @@ def _cached_at(request: Request, response: Response) -> float:
     return http_date(header(response, "Date")) or 0.0
 
 
+def _renewed(copy: Answer, response: Response) -> Answer:
+    cache_control = header(response, "Cache-Control") or copy.cache_control
+    return replace(copy, time=time(), age=0.0, cache_control=cache_control, is_renewed=True)
+
+
 def _answer(url: str, response: Response, limit: int, document: Document) -> Answer:
     # A body from the HTTP cache or another middleware has not been through a transfer.
     earlier = header(response, CUT_AT)
@@ -230,4 +245,6 @@ def _answer(url: str, response: Response, limit: int, document: Document) -> Ans
         cache_control=header(response, "Cache-Control"),
         retry_after=retry_after(response.headers.get("Retry-After"), time()),
         challenged=challenges(response),
+        etag=header(response, "ETag")[:1001],
+        last_modified=header(response, "Last-Modified")[:1001],
     )

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from time import monotonic, time
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...policy.ai_crawlers import ban_that_misses_us
+from ...policy.changes import change_for
 from ...policy.judgement import Judged, judge
 from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome
 from ...policy.snapshot import Access, Snapshot
@@ -20,23 +21,18 @@ from ...politeness.origins import Origin
 from ...protocol.lines import Line
 from ...protocol.rules import Verdict
 from ...reporting.log import Report
+from ...signals import robots_changed
 from ..driver import Driver
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Threads
 from ..targets import Targets
-from .fetch import FOR_ROBOTS, Errand
-from .route import Route
+from .fetch import Errand
+from .shared import SharedFetcher
 from .site import Copy, Site
 
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 
 _READ_IN_A_THREAD = 50_000
-
-
-class Source(Protocol):
-    async def fetch(
-        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
-    ) -> Answer: ...
 
 
 OnLoad = Callable[[Site, Answer, str | None, Request], Awaitable[None]]
@@ -54,6 +50,7 @@ class Load(NamedTuple):
 
 
 class _Reading(NamedTuple):
+    answer: Answer
     snapshot: Snapshot
     judged: Judged | None = None
     voided: tuple[Line, int] | None = None
@@ -64,7 +61,7 @@ class Loader:
     def __init__(
         self,
         crawler: Crawler,
-        source: Source,
+        source: SharedFetcher,
         driver: Driver,
         targets: Targets,
         lifetime: Lifetime,
@@ -73,7 +70,7 @@ class Loader:
     ) -> None:
         self._source, self._driver, self._frontier = source, driver, driver.frontier
         self._targets, self._lifetime, self._report = targets, lifetime, report
-        self._on_load = on_load
+        self._on_load, self._signals = on_load, crawler.signals
         self._reader = Threads(lifetime)
         retries = crawler.settings.getbool("RETRY_ENABLED")
         self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
@@ -113,28 +110,63 @@ class Loader:
             self._driver.tell(self._frontier.rules_known, origin, site.weight)
 
     async def _load(self, load: Load) -> None:
-        origin, site, copy, target, _, request, _ = load
-        answer = await self._fetch(load)
-        visited_at = -inf if answer.replayed else monotonic() - answer.age
-        robot = self._targets.robot(request, target.policy) if copy is site.rules else None
-        read = partial(_read, answer, target, robot)
-        is_long = len(answer.body) > _READ_IN_A_THREAD
-        snapshot, judged, voided, ai_ban = await self._reader.run(read) if is_long else read()
+        site, copy, target = load[1:4]
+        stale: list[_Reading] = []
+        if copy is site.rules:
+            self._driver.inherit_pace(target)
+        reading = await self._read(load, await self._fetch(load, stale))
+        before = copy.snapshot
+        if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
+            await self._announce(load, reading, before)
+            return
+        site.report.kept_copy(reading.answer, copy.failures)
+        if stale:
+            await self._announce(load, stale[0], None)
+
+    async def _read(self, load: Load, answer: Answer) -> _Reading:
+        is_rules, policy = load.copy is load.site.rules, load.target.policy
+        robot = self._targets.robot(load.request, policy) if is_rules else None
+        read = partial(_read, answer, load.target, robot)
+        reading = await self._reader.run(read) if len(answer.body) > _READ_IN_A_THREAD else read()
         if self._lifetime.closing:
+            raise Interrupted
+        return reading
+
+    async def _fall_back_on(self, load: Load, stale: list[_Reading], answer: Answer) -> None:
+        """A stored copy past its lifetime paces the refresh, and stands if that fails."""
+        if load.copy.is_good or load.copy.replay:
             return
-        if not copy.store(snapshot, answer, target.policy, monotonic()):
-            site.report.kept_copy(answer, copy.failures)
-            return
+        reading = await self._read(load, answer)
+        if reading.snapshot.access is not Access.UNREACHABLE:
+            load.copy.snapshot, load.copy.failures = reading.snapshot, 0
+            stale.append(reading)
+            if reading.judged:
+                self.set_floor(load.origin, reading.judged, monotonic() - answer.age)
+
+    async def _announce(self, load: Load, reading: _Reading, before: Snapshot | None) -> None:
+        origin, site, copy, _, _, request, _ = load
+        answer, snapshot, judged, voided, ai_ban = reading
+        visited_at = -inf if answer.replayed else monotonic() - answer.age
         if judged:
             site.tdmrep_ban = None
             if copy.is_good:
                 self.set_floor(origin, judged, visited_at)
+            if before and {before.access, snapshot.access} <= {Access.RULES, Access.ABSENT}:
+                self._compare(site, before, judged)
         site.report.loaded(answer, snapshot, voided)
         if ai_ban:
             site.report.bans_ai_crawler(ai_ban)
         await self._on_load(site, answer, snapshot.sha256, request)
 
-    async def _fetch(self, load: Load) -> Answer:
+    def _compare(self, site: Site, before: Snapshot, now: Judged) -> None:
+        assert now.snapshot
+        old, new = before.robots, now.snapshot.robots
+        is_same = before.sha256 == now.snapshot.sha256
+        if not is_same and (change := change_for(old, new, now.robot, now.policy)):
+            site.report.changed(change)
+            self._signals.send_catch_log(robots_changed, origin=site.origin, old=old, new=new)
+
+    async def _fetch(self, load: Load, stale: list[_Reading]) -> Answer:
         origin, _, copy, target, errand, _, is_patient = load
         assert copy.routes
         # Only the first load is worth a long wait: after it there is an answer to give.
@@ -143,9 +175,10 @@ class Loader:
         fresh, failures, failed_at = bool(copy.snapshot or copy.replay), 0, inf
         while True:
             route = copy.routes.next()
-            answer = await self._source.fetch(target, route, errand, fresh=fresh)
+            on_stale = partial(self._fall_back_on, load, stale)
+            answer = await self._source.fetch(target, route, errand, on_stale, fresh=fresh)
             failures, failed_at = failures + 1, min(failed_at, monotonic())
-            if answer.outcome not in limits or self._lifetime.closing:
+            if answer.outcome not in limits or stale or self._lifetime.closing:
                 return answer
             if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
                 if failures > self._scrapys_retries:
@@ -166,9 +199,11 @@ def _read(answer: Answer, target: Target, robot: str | None) -> _Reading:
     """The decision on robots.txt itself has the site's delay, and leaves the rules indexed."""
     snapshot, policy = Snapshot.of(answer), target.policy
     if robot is None:
-        return _Reading(snapshot)
+        return _Reading(answer, snapshot)
     decision = judge(snapshot, policy, target.origin + "/robots.txt", robot, time())
     infer_case = snapshot.server_ignores_case and policy.infer_case
     rules = snapshot.robots.for_agent(robot, policy.mode, infer_case=infer_case)
     ai_ban = ban_that_misses_us(snapshot.robots, rules, policy)
-    return _Reading(snapshot, Judged(policy, robot, snapshot, decision), rules.voided, ai_ban)
+    return _Reading(
+        answer, snapshot, Judged(policy, robot, snapshot, decision), rules.voided, ai_ban
+    )

@@ -1,102 +1,105 @@
-"""One fetch of each document for a whole fleet."""
+"""One fetch of each document for all the crawls that share a store."""
 
-import json
-from collections.abc import Awaitable
-from functools import partial
-from hashlib import sha256
+from collections.abc import Awaitable, Callable
+from math import inf
+from time import monotonic
 
-from ...policy.outcome import Answer, Document, Outcome, lifetime
+from ...policy.changes import digest
+from ...policy.outcome import Answer, Document, lifetime
 from ...policy.targets import Target
-from ...store.interface import BEAT, LEASE, Get, Put, Release, Renew, Take, Unavailable
+from ...store.interface import BEAT, LEASE, Get, Put, Release, Renew, Saw, Take, Unavailable
 from ..errors import Interrupted
-from ..lifetime import Lifetime, Task
+from ..lifetime import Lifetime
 from ..sharing import Sharing
-from .decompress import read_body
-from .fetch import FOR_ROBOTS, Errand, Fetcher
+from . import copies
+from .fetch import Errand, Fetcher
 from .route import Route
 
 _POLL = 0.1
-# A 401, a 403 or a failure may be one worker's proxy or name, and must not shut a site for all.
-_SHARED = (Outcome.RULES, Outcome.ABSENT)
-_STORED = {
-    "url": str,
-    "time": float,
-    "status": int,
-    "cut_at": int,
-    "server": str,
-    "cache_control": str,
-}
+
+OnStale = Callable[[Answer], Awaitable[None]]
 
 
 class SharedFetcher:
     """Takes the copy in the store, or fetches under a lease and leaves a copy there."""
 
-    def __init__(self, fetcher: Fetcher, sharing: Sharing, lifetime: Lifetime) -> None:
-        self._fetcher = fetcher
-        self._sharing = sharing
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        sharing: Sharing | None,
+        history: Sharing | None,
+        lifetime: Lifetime,
+    ) -> None:
+        self._fetcher, self._sharing, self._history = fetcher, sharing, history
         self._lifetime = lifetime
+        self._started = monotonic()
 
     async def fetch(
-        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
+        self, target: Target, route: Route, errand: Errand, on_stale: OnStale, *, fresh: bool
     ) -> Answer:
-        document = errand.document
-        key = f"{document.value}:{target.origin}"
-        lease = f"fetching:{target.origin if document is Document.ROBOTS else key}"
-        fetch = partial(self._fetcher.fetch, target, route, errand, fresh=fresh)
-        try:
-            while True:
-                found, wait = await self._sharing.ask(Get(key), Take(lease, LEASE))
-                if (answer := found and _decode(found[0], found[1], target, document)) or not wait:
-                    break
-                await self._lifetime.wait(timeout=_POLL)
-        except Unavailable:
-            return await fetch()
-        try:
-            return answer or await self._fetch_for_all(fetch(), target, key, lease)
-        finally:
-            self._sharing.send(Release(lease))
-
-    async def _fetch_for_all(
-        self, fetch: Awaitable[Answer], target: Target, key: str, lease: str
-    ) -> Answer:
-        task = Task(fetch)
-        await self._lifetime.wait(task.done, BEAT)
-        while not task.done.fired:
-            if self._lifetime.closing:
-                raise Interrupted
-            self._sharing.send(Renew(lease, LEASE))
-            await self._lifetime.wait(task.done, BEAT)
-        answer = task.result()
-        if answer.outcome in _SHARED and not answer.replayed:
-            life = lifetime(answer, target.policy.cache_ttl)
-            self._sharing.send(Put(key, life, _encode(answer, life)))
+        """*on_stale* gets a copy that is past its lifetime, before the site is asked."""
+        key = f"{errand.document.value}:{target.origin}"
+        answer = await self._obtain(key, target, route, errand, on_stale, fresh)
+        is_news = answer.outcome in copies.SHARED and not answer.replayed
+        if self._history and is_news and answer.status and errand.document is Document.ROBOTS:
+            body = copies.body_of(answer)
+            self._history.send(Saw(key, answer.time, digest(body), answer.status, body))
         return answer
 
+    async def _obtain(
+        self, key: str, target: Target, route: Route, errand: Errand, on_stale: OnStale, fresh: bool
+    ) -> Answer:
+        sharing, document, policy = self._sharing, errand.document, target.policy
+        lease = f"fetching:{target.origin if document is Document.ROBOTS else key}"
+        copy, is_current, wait = None, False, inf
+        try:
+            while sharing:
+                found, wait = await sharing.ask(Get(key), Take(lease, LEASE))
+                copy = found and copies.decode(found[0], found[1], document, policy.max_size)
+                is_current = bool(copy and self._is_current(copy, found[0], policy.cache_ttl))
+                if is_current or not wait:
+                    break
+                await self._lifetime.wait(timeout=_POLL)
+                if self._lifetime.closing:
+                    raise Interrupted
+        except Unavailable:
+            pass
 
-def _encode(answer: Answer, life: float) -> bytes:
-    """A line of JSON, and then the body."""
-    body = answer.body if answer.outcome is Outcome.RULES else b""
-    head = {name: getattr(answer, name) for name in _STORED}
-    head.update(life=life, sha256=sha256(body).hexdigest())
-    return json.dumps(head).encode() + b"\n" + body
+        async def refresh() -> Answer:
+            if copy:
+                await on_stale(copy)
+            return await self._fetcher.fetch(target, route, errand._replace(copy=copy), fresh=fresh)
 
+        try:
+            if copy and is_current:
+                return copy
+            answer = await (refresh() if wait else self._under_lease(refresh(), lease))
+            if sharing and answer.outcome in copies.SHARED and not answer.replayed:
+                life = max(policy.cache_ttl, copies.KEPT_FOR)
+                sharing.send(Put(key, life, copies.encode(answer, life, sharing.worker)))
+            return answer
+        finally:
+            if sharing and not wait:
+                sharing.send(Release(lease))
 
-def _decode(value: bytes, life_left: float, target: Target, document: Document) -> Answer | None:
-    """Return None for a copy that is corrupt, or older or shorter than this worker accepts."""
-    line, _, body = value.partition(b"\n")
-    try:
-        head = json.loads(line)
-        stored = {name: head[name] for name, kind in _STORED.items() if type(head[name]) is kind}
-        age = max(float(head["life"]) - life_left, 0.0)
-        if len(stored) < len(_STORED) or head["sha256"] != sha256(body).hexdigest():
-            return None
-        body, cut = read_body(body, "", target.policy.max_size, document.has_lines)
-    except Exception:  # anything may have been written there
-        return None
-    if 0 < stored["cut_at"] < target.policy.max_size:
-        return None
-    if cut:
-        stored["cut_at"] = target.policy.max_size
-    answer = Answer(**stored, body=body, age=age, document=document)
-    is_fresh = age < lifetime(answer, target.policy.cache_ttl)
-    return answer if answer.outcome in _SHARED and is_fresh else None
+    def _is_current(self, copy: Answer, value: bytes, ttl: float) -> bool:
+        """The store of a process is no second cache. It serves crawls that run side by side."""
+        assert self._sharing
+        is_news = copy.age < monotonic() - self._started
+        is_news = is_news and not copies.is_by(self._sharing.worker, value)
+        return copy.age < lifetime(copy, ttl) and (is_news or self._sharing.is_remote)
+
+    async def _under_lease(self, fetch: Awaitable[Answer], lease: str) -> Answer:
+        cancel: Callable[[], None]
+
+        def renew() -> None:
+            nonlocal cancel
+            assert self._sharing
+            self._sharing.send(Renew(lease, LEASE))
+            cancel = self._lifetime.later(BEAT, renew)
+
+        cancel = self._lifetime.later(BEAT, renew)
+        try:
+            return await fetch
+        finally:
+            cancel()

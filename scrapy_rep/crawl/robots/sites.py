@@ -15,14 +15,12 @@ from ...reporting.log import Report
 from ..driver import Driver, RequestTicket
 from ..errors import Interrupted
 from ..lifetime import Lifetime
-from ..seam.engine import Engine
+from ..seam.engine import ATTEMPT, Engine
 from ..targets import Targets, page_url
 from .fetch import FOR_ROBOTS, Errand
 from .loading import Load, Loader
 from .route import Routes
-from .site import Copy
-from .site import Site as Site
-from .transfer import ATTEMPT
+from .site import Copy, Site
 
 Found = tuple[Site, Snapshot | None, Snapshot | None]
 """The site, its robots.txt, and its tdmrep.json where that bears on the request."""

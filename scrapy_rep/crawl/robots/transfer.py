@@ -16,14 +16,13 @@ from ...policy.outcome import Document, Outcome, is_challenge, outcome
 from ...policy.targets import Target
 from ..errors import Interrupted
 from ..lifetime import Event, Lifetime, Task
-from ..seam.engine import Download, Engine
+from ..seam.engine import ATTEMPT, Download, Engine
 from .decompress import read_body
 from .route import Route
 
 MAX_AT_ONCE = 128
 """Fetches of robots.txt have places of their own, so hosts that hang take none from pages."""
 
-ATTEMPT = "_rep_attempt"
 # These are headers so that the HTTP cache keeps them.
 CUT_AT = "X-Scrapy-Rep-Cut-At"
 FETCHED_AT = "X-Scrapy-Rep-Fetched-At"

@@ -71,7 +71,7 @@ class Engine:
         require(DownloadHandlers, ["download_request_async"])
         self._crawler = crawler
         self._engine: Any = None
-        self.robots_requests = self._own = 0
+        self._own = 0
         self.waiting: Callable[[], int] = int
         """The downloads that wait and bypass the scheduler. Each may hold up a response."""
         self.aside: Callable[[], int] = int

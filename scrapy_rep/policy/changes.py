@@ -1,0 +1,75 @@
+"""What is different in a new version of a robots.txt."""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import chain
+from typing import NamedTuple
+
+from ..protocol.lines import ALLOW, DISALLOW, FILE_FIELDS, USER_AGENT, Diagnostics, tokenize
+from ..protocol.markup import unwrap
+from ..protocol.optouts.training_token import TOKEN
+from ..protocol.robots import RobotsTxt
+from ..protocol.rules import LONGEST_MATCH
+from ..protocol.text import decode
+from .settings import Policy
+
+
+class Change(NamedTuple):
+    added: list[str]
+    removed: list[str]
+    reordered: bool
+    """Nothing was added or removed, but the order is another."""
+
+
+def _between(old: Sequence[str], new: Sequence[str]) -> Change:
+    before, after = Counter(old), Counter(new)
+    added, removed = list((after - before).elements()), list((before - after).elements())
+    return Change(added, removed, before == after and old != new)
+
+
+def change_for(old: RobotsTxt, new: RobotsTxt, robot: str, policy: Policy) -> Change | None:
+    """Of the lines that bind a robot, if any of them has changed."""
+    others = (*policy.also_obey, *[TOKEN] * (policy.purpose == "ai-train"))
+    before, after = (file.binding(robot, policy.mode, others) for file in (old, new))
+    change = _between(*(list(dict.fromkeys(chain(*groups))) for groups in (before, after)))
+    if change.added or change.removed:
+        return change
+    is_reordered = policy.mode != LONGEST_MATCH and _orders(before) != _orders(after)
+    return Change([], [], True) if is_reordered else None
+
+
+def _orders(groups: list[list[str]]) -> set[frozenset[tuple[str, int]]]:
+    """Under first match, order tells only where a group has both Allow and Disallow."""
+    orders = set()
+    for lines in groups:
+        run, last, places = 0, "", dict[str, int]()
+        for line in lines:
+            if (field := line.partition(":")[0]) in (ALLOW, DISALLOW):
+                run, last = run + (field != last), field
+                places.setdefault(line, run)
+        if run > 1:
+            orders.add(frozenset(places.items()))
+    return orders
+
+
+def change_in_file(old: bytes, new: bytes) -> Change:
+    """For all robots. Each line comes with the first name of its group."""
+    return _between(_lines(old), _lines(new))
+
+
+def _lines(body: bytes) -> list[str]:
+    lines, group, has_body = [], "", True
+    for _, field, value in tokenize(unwrap(decode(body)) or "", Diagnostics()):
+        is_in_group = field is not USER_AGENT and field not in FILE_FIELDS
+        if field is USER_AGENT and has_body:
+            group, has_body = f"  # under {value[:80]}", False
+        has_body = has_body or is_in_group
+        lines.append(f"{field}: {value}{group * is_in_group}")
+    return lines
+
+
+def digest(body: bytes) -> str:
+    """The same for files that differ only in comments, blank lines and line ends."""
+    lines = (line.partition("#")[0].strip() for line in (unwrap(decode(body)) or "").split("\n"))
+    return sha256("\n".join(filter(None, lines)).encode(errors="backslashreplace")).hexdigest()

@@ -1,0 +1,129 @@
+"""The store of one machine, which outlasts its processes."""
+
+import sqlite3
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import time
+from typing import Any
+
+from . import history
+from .database import EXPIRING, Database, OtherVersion, is_damage, is_passing
+from .interface import IN_USE, PROBE, TIMEOUT, Get, Operation, Saw, Snoozes, Take, Unavailable
+from .presence import Presence
+from .tables import Tables
+
+_SWEEP_EVERY = 10.0
+_SWEPT_AT_ONCE = 1000
+_ERRORS = (sqlite3.Error, OSError, OtherVersion)
+
+
+class _Table:
+    def __init__(self, connection: sqlite3.Connection, name: str) -> None:
+        self._execute, self._name = connection.execute, name
+
+    def get(self, key: str, now: float) -> tuple[Any, float] | None:
+        query = f"SELECT value, until - ?, seconds FROM {self._name} WHERE key = ? AND until > ?"
+        if not (row := self._execute(query, [now, _storable(key), now]).fetchone()):
+            return None
+        value, left, seconds = row
+        if left > seconds + 1:  # the clock has been set back
+            self.set(key, value, seconds, now)
+        return value, min(left, seconds)
+
+    def set(self, key: str, value: Any, seconds: float, now: float) -> None:
+        if seconds > 0:
+            row = _storable(key), now + seconds, seconds, value
+            self._execute(f"REPLACE INTO {self._name} VALUES (?, ?, ?, ?)", row)
+        else:
+            self._execute(f"DELETE FROM {self._name} WHERE key = ?", [_storable(key)])
+
+    def left(self, most: int, now: float) -> dict[str, float]:
+        query = f"SELECT key FROM {self._name} WHERE until > ? LIMIT ?"
+        keys = [key for [key] in self._execute(query, [now, most])]
+        return {key: found[1] for key in keys if (found := self.get(key, now))}
+
+
+def _storable(key: str) -> str:
+    return key if key.isascii() else key.encode("utf-8", "backslashreplace").decode()
+
+
+class SqliteStore:
+    blocks = True
+    stat = "store"
+
+    def __init__(self, folder: Path, clock: Callable[[], float] = time) -> None:
+        """Raises if the folder cannot be used. It waits for no lock, so that no crawl does."""
+        self.name = f"the store in {folder}"
+        self.warning: str | None = None
+        self._clock = clock
+        self._database, self._presence = Database(folder), Presence(folder / "workers")
+        self._sweep_at = 0.0
+        try:
+            self._mending("", [PROBE], 0)
+        except _ERRORS as error:
+            if not is_passing(error):
+                self.close()
+                raise OSError(f"REP_STORE_DIR: cannot use {self.name}: {error}") from None
+
+    def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
+        try:
+            return self._mending(worker, operations, TIMEOUT)
+        except _ERRORS as error:
+            raise Unavailable(f"{type(error).__name__}: {error}") from None
+
+    def snoozes_at_start(self) -> dict[str, float]:
+        try:
+            return dict(self._mending("", [Snoozes()], 0)[0])
+        except _ERRORS:
+            return {}
+
+    def _mending(self, worker: str, operations: Sequence[Operation], timeout: float) -> list[Any]:
+        try:
+            return self._apply(worker, operations, timeout)
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            if aside := self._database.set_aside(timeout):
+                self.warning = (
+                    f"The database in REP_STORE_DIR is damaged ({error}). It is kept as {aside},"
+                    " and a new one is begun."
+                )
+        return self._apply(worker, operations, timeout)
+
+    def _apply(self, worker: str, operations: Sequence[Operation], timeout: float) -> list[Any]:
+        connection = self._database.connect(timeout)
+        self._presence.announce(worker)
+        tables = Tables(*(_Table(connection, name) for name in EXPIRING))
+        if all(isinstance(operation, Get | Snoozes) for operation in operations):
+            return [tables.apply(worker, operation, self._clock()) for operation in operations]
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            now, replies = self._clock(), []
+            for operation in operations:
+                if isinstance(operation, Saw):
+                    history.note(connection, operation._replace(key=_storable(operation.key)))
+                reply = tables.apply(worker, operation, now)
+                if isinstance(operation, Take) and reply == IN_USE:
+                    reply = self._take_over(tables, worker, operation, now)
+                replies.append(reply)
+            if timeout and now >= self._sweep_at:
+                self._sweep(connection, now)
+        return replies
+
+    def _take_over(self, tables: Tables, worker: str, take: Take, now: float) -> Any:
+        holder, _ = tables.leases.get(take.key, now) or ("", 0)
+        if not self._presence.has_died(str(holder)):
+            return IN_USE
+        return tables.inherit(take, holder, now) or tables.apply(worker, take, now)
+
+    def _sweep(self, connection: sqlite3.Connection, now: float) -> None:
+        self._sweep_at = now + _SWEEP_EVERY
+        for name in (*EXPIRING, "versions"):
+            query = f"SELECT rowid FROM {name} WHERE until <= ? LIMIT {_SWEPT_AT_ONCE}"
+            swept = connection.execute(f"DELETE FROM {name} WHERE rowid IN ({query})", [now])
+            if swept.rowcount == _SWEPT_AT_ONCE:
+                self._sweep_at = now
+
+    def close(self) -> None:
+        self._presence.close()
+        self._database.close()
