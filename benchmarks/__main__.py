@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import backoff, broad, crawls, engine, files, fleet, pacing
+from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan
 
 PARTS = (
     "engine",
@@ -13,6 +13,8 @@ PARTS = (
     "pacing",
     "queue",
     "cpu",
+    "opt-outs",
+    "plan",
     "cache",
     "waiting",
     "broad",
@@ -48,6 +50,8 @@ def main() -> None:
         "pops": fleet.pop_cost,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,
+        "opt-outs": opt_outs.compare,
+        "plan": plan.growth,
         "cache": crawls.memory_over_origins,
         "waiting": broad.beside_waiting_hosts,
         "broad": broad.paced_hosts,
