@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan
+from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan, store
 
 PARTS = (
     "engine",
@@ -22,6 +22,7 @@ PARTS = (
     "backoff",
     "fleet",
     "pops",
+    "store",
 )
 DEFAULT_FOLDER = Path(__file__).parent.parent.parent / "shared" / "corpus"
 
@@ -47,6 +48,7 @@ def main() -> None:
         "backoff": backoff.compare,
         "pacing": pacing.mixed_crawl,
         "fleet": fleet.mixed_crawl,
+        "store": store.compare,
         "pops": fleet.pop_cost,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,

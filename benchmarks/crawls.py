@@ -19,7 +19,7 @@ PAIRS = 15
 MARKS = [10_000, 20_000, 40_000, 70_000, 100_000]
 
 
-def _instructions(settings: dict[str, Any], origin: str, pages: int) -> int:
+def instructions(settings: dict[str, Any], origin: str, pages: int) -> int:
     with TemporaryDirectory() as folder:
         counts = Path(folder, "counts")
         valgrind = ["env", "PYTHONHASHSEED=0", "valgrind", "--tool=cachegrind", "--cache-sim=no"]
@@ -35,7 +35,7 @@ def cpu_per_page() -> None:
         if shutil.which("valgrind"):
             unit = "thousand instructions a page (1,200 pages less 200)"
             costs = {
-                name: (_instructions(setup, origin, 1200) - _instructions(setup, origin, 200)) / 1e6
+                name: (instructions(setup, origin, 1200) - instructions(setup, origin, 200)) / 1e6
                 for name, setup in SETUPS.items()
             }
         else:

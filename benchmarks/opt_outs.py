@@ -19,7 +19,7 @@ from scrapy_rep.protocol.limits import MAX_LOCATIONS, MAX_WILDCARDS_A_URL
 from scrapy_rep.protocol.optouts.sources import MAX_PAGE_TEXT, bounded_page, said_on_page
 from scrapy_rep.protocol.urls import match_path
 
-from .crawls import _instructions
+from .crawls import instructions
 from .server import FREE, serving
 from .worker import ADD_ON
 
@@ -52,7 +52,7 @@ def _on_a_page(work: str) -> int:
 
 def cost_of_a_purpose() -> None:
     with serving() as (port, _):
-        count = partial(_instructions, origin=f"http://{FREE}:{port}")
+        count = partial(instructions, origin=f"http://{FREE}:{port}")
         costs = {
             name: (count(setup, pages=1200) - count(setup, pages=200)) / 1e6
             for name, setup in SETUPS.items()

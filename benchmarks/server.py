@@ -23,6 +23,8 @@ FREE = "127.0.0.1"
 REFUSED = "refused"
 """Stands for the site in the visits that a limit turned away."""
 SLOW = [f"127.0.0.{number}" for number in range(2, 22)]
+BRISK = "127.0.0.22"
+"""Its delay is 0.2 s, and that of the slow ones 1 s."""
 
 _RULES = max(generate(20), key=lambda body: min(len(body), 1500))  # about the corpus's mean
 _PAGE = (
@@ -48,6 +50,7 @@ class _Http(asyncio.Protocol):
             status = 200
             body, named = _PAGE, _NAMED(request)
             host, delay = (named[1].decode(), named[2]) if named else (self._host, b"1")
+            delay = b"0.2" if host == BRISK else delay
             if request.startswith(b"GET /robots.txt"):
                 body = _RULES if host == FREE else b"User-agent: *\nCrawl-delay: %s\n" % delay
             else:
@@ -64,7 +67,7 @@ class _Http(asyncio.Protocol):
 async def _serve(pipe: Connection, latency: float, limit: Limited | None) -> None:
     loop, port = asyncio.get_running_loop(), 0
     visits: Visits = {}
-    for host in (FREE, *SLOW):
+    for host in (FREE, *SLOW, BRISK):
         server = await loop.create_server(lambda: _Http(visits, latency, limit), host, port)
         port = server.sockets[0].getsockname()[1]
     pipe.send(port)

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
 
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
@@ -38,10 +39,13 @@ class Pages(Bench):
     slow: Sequence[str] = ()
     images: str | None = None
     """The origin of an image on each of the first 200 pages."""
+    dies_at: int | None = None
 
     async def start(self) -> AsyncIterator[Request]:
         assert self.crawler.engine
         self.seen = 0
+        if self.dies_at:
+            self.crawler.signals.connect(self.die, signals.request_reached_downloader)
         for origin in self.slow:
             for number in range(200):
                 self.crawler.engine.crawl(Request(f"{origin}/{number}", self.ignore))
@@ -51,6 +55,10 @@ class Pages(Bench):
 
     def request(self, number: int) -> Request:
         return Request(f"{self.free}/stories/2020/story-{number}.html", cb_kwargs={"n": number})
+
+    def die(self) -> None:
+        if self.seen == self.dies_at:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def ignore(self, response: Response) -> None:
         pass
@@ -84,7 +92,9 @@ class Broad(Bench):
                 yield Request(f"http://h{host}-{self.delay}.test:{self.port}/{page}")
 
     def parse(self, response: Response) -> None:
+        assert self.crawler.stats
         self.result["pages"] += 1
+        self.result["fetches"] = self.crawler.stats.get_value("robotstxt/request_count", 0)
         if self.result["pages"] % 100 == 0:
             self.result["files"] = max(self.result["files"], len(os.listdir("/proc/self/fd")))
         self.result["seconds"] = perf_counter() - self.started[0]
