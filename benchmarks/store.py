@@ -84,11 +84,11 @@ def _processes() -> None:
         with serving() as (port, visits), TemporaryDirectory() as folder:
             settings, origin = {**ADD_ON, "REP_STORE_DIR": folder}, f"http://{BRISK}:{port}"
             # Each of those is killed while it has the turn.
-            fates = [{"dies_at": 5 * (n + 1)} if n < killed else {} for n in range(PROCESSES)]
+            ends = [5 * (n + 1) if n < killed else None for n in range(PROCESSES)]
             with ThreadPoolExecutor(PROCESSES) as pool:
                 jobs = [
-                    pool.submit(run, "pages", settings, free=origin, pages=PAGES, **fate)
-                    for fate in fates
+                    pool.submit(run, "pages", settings, free=origin, pages=PAGES, dies_at=end)
+                    for end in ends
                 ]
             assert sum(job.exception() is not None for job in jobs) == killed
         gaps = [b - a for a, b in pairwise(visits[BRISK])]

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
+from time import monotonic
 from typing import Any
 from uuid import uuid4
 
 from ..reporting.log import Report
-from ..store.interface import PROBE, Operation, Store, Unavailable
+from ..store.interface import PROBE, Operation, Release, Store, Take, Unavailable
 from .lifetime import Event, Lifetime, Threads
 
 MAX_BATCH = 1000
@@ -18,7 +19,8 @@ _IF_LOST = (
 )
 
 _OnReply = Callable[[Any], object] | None
-_Batch = list[tuple[Operation, _OnReply]]
+_Batch = list[tuple[Operation, _OnReply, float]]
+"""Each with the time at which it was asked for."""
 
 
 class Sharing:
@@ -48,11 +50,13 @@ class Sharing:
     def send(self, operation: Operation, on_reply: _OnReply = None) -> None:
         """Where the store is lost, the reply is the class :class:`Unavailable`."""
         if not self._store.blocks:
-            _deliver([(operation, on_reply)], self._store.apply(self.worker, [operation]))
+            [reply] = self._store.apply(self.worker, [operation])
+            if on_reply:
+                on_reply(reply)
         elif not self.is_up or self._is_closed:
-            _deliver([(operation, on_reply)], [Unavailable])
+            _deliver([(operation, on_reply, 0)], [Unavailable], 0)
         else:
-            self._queued.append((operation, on_reply))
+            self._queued.append((operation, on_reply, monotonic()))
             if len(self._queued) == 1 and not self._is_busy:
                 self._lifetime.later(0, self._flush)
 
@@ -76,7 +80,7 @@ class Sharing:
 
     def beat(self) -> None:
         if not self.is_up and not self._is_busy:
-            self._queued.append((PROBE, None))
+            self._queued.append((PROBE, None, 0))
             self._flush()
 
     def _flush(self) -> None:
@@ -85,10 +89,15 @@ class Sharing:
             self._is_busy = True
             self._thread.start(lambda: self._apply(batch), lambda done: self._answered(batch, done))
 
-    def _apply(self, batch: _Batch) -> list[Any]:
-        return self._store.apply(self.worker, [operation for operation, _ in batch])
+    def _apply(self, batch: _Batch) -> tuple[list[Any], float]:
+        """The way to this thread and back is taken off each wait, or it would lengthen the gaps."""
+        operations = [
+            Release(it.key, max(it.seconds - (monotonic() - at), 0)) if type(it) is Release else it
+            for it, _, at in batch
+        ]
+        return self._store.apply(self.worker, operations), monotonic()
 
-    def _answered(self, batch: _Batch, done: Future[list[Any]]) -> None:
+    def _answered(self, batch: _Batch, done: Future[tuple[list[Any], float]]) -> None:
         self._is_busy, error, name = False, done.exception(), self._store.name
         self._warn()
         if error and self.is_up:
@@ -101,7 +110,7 @@ class Sharing:
             self.on_change(self.is_up)
         if error:
             batch, self._queued = batch + self._queued, []
-        _deliver(batch, [Unavailable] * len(batch) if error else done.result())
+        _deliver(batch, *(([Unavailable] * len(batch), 0) if error else done.result()))
         self._flush()
 
     def close(self) -> None:
@@ -114,7 +123,9 @@ class Sharing:
         self._thread.pool.shutdown(wait=False)
 
 
-def _deliver(batch: _Batch, replies: list[Any]) -> None:
-    for (_, on_reply), reply in zip(batch, replies, strict=True):
+def _deliver(batch: _Batch, replies: list[Any], answered_at: float) -> None:
+    for (operation, on_reply, _), reply in zip(batch, replies, strict=True):
+        if type(operation) is Take and reply and reply is not Unavailable:
+            reply = max(reply - (monotonic() - answered_at), 1e-6)
         if on_reply:
             on_reply(reply)

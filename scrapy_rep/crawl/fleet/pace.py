@@ -16,6 +16,9 @@ from ...store.queue import Filed
 WORTH_A_TURN = 0.1
 """A host with a shorter delay is claimed in batches. A claim for each turn would slow it."""
 
+_LEAD = 0.1
+"""A request is claimed this long before its turn, so that the claim is no part of the gap."""
+
 
 class Next(NamedTuple):
     filed: Filed
@@ -45,7 +48,8 @@ def after(frontier: Frontier, ticket: Ticket, has_gone: bool) -> Next:
     if not (host := slow_host(frontier, ticket.host)):
         return Next(Filed.FREE)
     since_sent = monotonic() - ticket.sent.at if ticket.sent else 0
-    return Next(Filed.TURN, host.delay - since_sent if has_gone else 0)
+    wait = host.delay - min(host.delay / 10, _LEAD) - since_sent
+    return Next(Filed.TURN, wait if has_gone else 0)
 
 
 def least_wait(queue: HostQueue) -> float:
