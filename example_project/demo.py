@@ -28,7 +28,7 @@ def show(site: Site, spider: str, folder: Path) -> None:
     command = [sys.executable, "-m", "scrapy.cmdline", "crawl", spider, *options]
     subprocess.run(command, cwd=ROOT.parent, check=True)
     marks = {item["url"]: item.get("marks", []) for item in read(folder / "items.jl")}
-    decisions = read(next(folder.glob("*.jsonl")))
+    decisions = read(next(folder.glob("decisions-*.jsonl")))
 
     def row(action: str, url: str, note: str) -> None:
         print(f"  {action:<8} {url.removeprefix(site.origin):<29} {note}".rstrip())

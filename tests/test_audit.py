@@ -11,18 +11,14 @@ from urllib.parse import urlsplit
 import pytest
 
 from scrapy_rep.policy.settings import Policy
-from scrapy_rep.reporting.audit import checker as checker_module
+from scrapy_rep.reporting.audit import verdicts
 from scrapy_rep.reporting.audit.checker import TrailChecker
 
 from .crawling import ROOT, Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, robots, wait_until
+from .trails import events, forge, in_order, read
 
 FILE = robots("Allow: /; Disallow: /admin; Noindex: /draft; Clean-param: s")
-
-
-def read(folder):
-    lines = [line for log in folder.glob("*.jsonl") for line in log.read_text().splitlines()]
-    return [json.loads(line) for line in lines]
 
 
 def audit(folder, *options):
@@ -66,7 +62,7 @@ def test_every_decision_is_recorded_and_judged_again(serve, tmp_path):
         twin.url("/admin"): [False, "disallow", 3, digest, None],
         closed.url("/a"): [False, "unauthorized", None, None, None],
     }
-    assert {(record["version"], record["agent"]) for record in read(tmp_path)} == {(1, "Bot/1")}
+    assert {(record["version"], record["agent"]) for record in read(tmp_path)} == {(2, "Bot/1")}
     about, stored = sorted((tmp_path / "robots").iterdir())
     assert (stored.name, stored.read_text()) == (f"{digest}.txt", FILE)
     assert json.loads(about.read_text())["status"] == 200
@@ -114,10 +110,11 @@ def trail(folder, text):
         (RECORD.replace(DIGEST, "0" * 64), 1, "is not in the folder"),
         (RECORD.replace(DIGEST, "../x"), 1, "not a valid record"),
         ("[]\n\x1b{\n" + RECORD, 1, "1 record, 2 problems"),
-        (RECORD.replace('"version": 1', '"version": 2'), 2, "format version 2"),
+        (RECORD.replace('"version": 1', '"version": 3'), 2, "format version 3"),
+        (RECORD.replace('"version": 1', '"version": 2'), 1, "has no place in a chain"),
         (RECORD.replace('"version": 1', '"version": 1, "reading": 4'), 2, "has reading 4"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_what_audit_finds(tmp_path, text, status, words):
     trail(tmp_path, text)
@@ -172,12 +169,13 @@ def test_an_old_record_of_a_file_that_is_now_over_the_limits_verifies(tmp_path):
 def test_a_forged_verdict_or_reading_in_a_new_trail_fails(serve, tmp_path):
     site = serve("Disallow: /p0")
     crawl(site.urls(2), {"REP_AUDIT_DIR": tmp_path})
-    first, second = read(tmp_path)
-    assert (first.keys(), first["reading"]) == ({*read(OLD_TRAIL)[0], "reading"}, 3)
-    assert problems(tmp_path) == []
-    assert len(problems(tmp_path, [forged(first), forged(second)])) == 2
-    del second["reading"]
-    assert problems(tmp_path, [first, second]) == ["it has reading 1, in a file of reading 3"]
+    first, whole = read(tmp_path)[0], in_order(tmp_path)
+    assert first.keys() == {*read(OLD_TRAIL)[0], "reading", "seq", "prev", "hash"}
+    assert (first["reading"], problems(tmp_path)) == (3, [])
+    forge(tmp_path, [record if "event" in record else forged(record) for record in whole])
+    assert sum("is recorded as" in message for message in problems(tmp_path)) == 2
+    del next(record for record in whole if record.get("allowed") is False)["reading"]
+    assert problems(forge(tmp_path, whole)) == ["it has reading 1, in a file of reading 3"]
 
 
 def test_no_trail_depends_on_the_defaults_of_the_release_that_checks_it(
@@ -186,8 +184,8 @@ def test_no_trail_depends_on_the_defaults_of_the_release_that_checks_it(
     site = serve(Reply(FILE))
     crawl([site.url(path) for path in ("/admin", "/draft", "/a?s=1")], {"REP_AUDIT_DIR": tmp_path})
     later = Policy(mode="cautious", noindex="flag", clean_param_keep=("page", "s"))
-    monkeypatch.setattr(checker_module, "Policy", lambda: later)
-    checker_module._policy.cache_clear()
+    monkeypatch.setattr(verdicts, "Policy", lambda: later)
+    verdicts._policy.cache_clear()
     assert problems(tmp_path) == problems(OLD_TRAIL) == []
 
 
@@ -225,6 +223,7 @@ def test_processes_share_the_folder_and_kill_9_loses_no_record_of_a_fetch(serve,
     killed.kill()
     other.result()
     assert {site.url(page) for page in site.pages} <= {record["url"] for record in read(tmp_path)}
+    assert len(site.hits) <= len(events(tmp_path, "sent"))
     assert audit(tmp_path).returncode == 0
 
 
@@ -239,16 +238,16 @@ def test_a_folder_that_cannot_be_made_stops_the_crawl_at_start(serve, tmp_path):
 class DiskFiller(Probe):
     async def start(self):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
         async for request in super().start():
             yield request
 
 
 def test_a_full_disk_stops_the_crawl_and_nothing_goes_out_unrecorded(serve, tmp_path):
     site = serve("Disallow: /no")
-    result = crawl(site.urls(50), {"REP_AUDIT_DIR": str(tmp_path)}, DiskFiller)
+    result = crawl(site.urls(50), {"REP_AUDIT_DIR": tmp_path, "CONCURRENT_REQUESTS": 4}, DiskFiller)
     assert result.stats["finish_reason"] == "rep_audit_failed"
     assert len(result.logged("REP_AUDIT_DIR: cannot write", "ERROR")) == 1
-    [log] = tmp_path.glob("*.jsonl")
-    assert 0 < len(site.pages) == log.read_text().count("\n")
-    assert audit(tmp_path).returncode == 0
+    done = audit(tmp_path, "--json")
+    assert (done.returncode, result.logged("is unfinished") != []) == (0, True)
+    assert 1 < len(site.hits) == json.loads(done.stdout)["traffic"]["sent"]

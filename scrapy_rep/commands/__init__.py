@@ -41,6 +41,11 @@ class RobotsCommand(ScrapyCommand):
             metavar="URL",
             help="plan: take the URLs of this sitemap, index or robots.txt (may be repeated)",
         )
+        parser.add_argument(
+            "--hash",
+            action="append",
+            help="audit: the last hash from a crawl's log, which must be there (may be repeated)",
+        )
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
     def run(self, args: list[str], opts: Namespace) -> None:

@@ -1,55 +1,85 @@
-"""``scrapy robots audit``: summarise a trail and judge it again."""
+"""``scrapy robots audit``: summarise a trail and verify it."""
 
 from argparse import Namespace
-from pathlib import Path
+from collections.abc import Iterator
 
 from scrapy.settings import Settings
 
 from ..protocol.text import printable
-from ..reporting.audit.checker import TrailChecker, UnreadableTrail
+from ..reporting.audit.checker import TrailChecker
 from ..reporting.words import counted
-from .output import CLEAN, FOUND, BadInput, paint, print_json
+from .output import CLEAN, FOUND, paint, print_json
+from .trail import Checked, checked
 
-MAX_PROBLEMS_LISTED = 100
+_CAVEATS = {
+    "exempt": "sent without asking robots.txt, as exempt",
+    "unjudged": "sent with no decision and no robots.txt to judge by",
+    "early": "sent within a host's delay by a crawl that knew of none, as for its robots.txt",
+    "dry_run_refused": "sent in a dry run, though refused",
+    "dry_run_short": "sent in a dry run, within the host's delay",
+}
 
 
 def run(args: list[str], opts: Namespace, settings: Settings) -> int:
-    if len(args) != 1:
-        raise BadInput("audit needs one folder")
-    checker = TrailChecker(Path(args[0]))
-    listed, total = [], 0
-    try:
-        for problem in checker.problems():
-            total += 1
-            if total <= MAX_PROBLEMS_LISTED:
-                listed.append(problem)
-    except UnreadableTrail as error:
-        raise BadInput(error) from None
+    with checked("audit", args, opts) as result:
+        (_print_json if opts.json else _print)(result)
+    return FOUND if result.problems else CLEAN
 
-    if opts.json:
-        print_json(
-            {
-                "records": checker.records,
-                "sites": checker.by_site,
-                "problem_count": total,
-                "problems": [problem._asdict() for problem in listed],
-                "unfinished": checker.torn,
-            }
-        )
-        return FOUND if total else CLEAN
 
+def _print_json(result: Checked) -> None:
+    checker = result.checker
+    crawls = [
+        {"crawl": it.name, "version": 1 + it.is_chained, "reason": it.reason, "hash": it.last_hash}
+        for it in checker.crawls
+    ]
+    print_json(
+        {
+            "records": checker.records,
+            "sites": checker.by_site,
+            "problem_count": result.problems,
+            "problems": [problem._asdict() for problem in result.listed],
+            "unfinished": checker.torn + [str(it.files.events) for it in checker.unfinished],
+            "crawls": crawls,
+            "traffic": {**checker.counts, "clocks": checker.clocks},
+        }
+    )
+
+
+def _print(result: Checked) -> None:
+    checker, listed, total = result
     width = max(map(len, checker.by_site), default=0)
     for site, outcomes in sorted(checker.by_site.items()):
         for row, (outcome, count) in enumerate(outcomes.most_common()):
             print(f"{'' if row else site:<{width}}  {count:>9}  {outcome}")
-    for where in checker.torn:
-        print(f"{printable(where, 1000)}: an unfinished last record is left out")
+    for line in _notes(checker):
+        print(printable(line, 1000))
     for problem in listed:
         print(paint(f"{printable(problem.where, 1000)}:", "bold"), problem.message)
-    records = counted(checker.records, "record")
+    records, counts = counted(checker.records, "record"), checker.counts
     if total:
         shown = f"; the first {len(listed)} are listed" if total > len(listed) else ""
         print(paint(f"{records}, {counted(total, 'problem')}{shown}", "red"))
+        return
+    if checker.clocks:
+        is_dry = counts["dry_run_refused"] or counts["dry_run_short"]
+        sent, gaps = counted(counts["sent"], "request"), counted(counts["gaps"], "gap")
+        but = "outside the dry run, " if is_dry else ""
+        print(f"{sent} sent; {but}none had been refused, and none of {gaps} was under its delay")
+    if cut := len(checker.unfinished):
+        print(paint(f"{records} agree so far; {counted(cut, 'crawl')} unfinished", "yellow"))
     else:
         print(paint(f"{records}; all agree with the stored files", "green"))
-    return FOUND if total else CLEAN
+
+
+def _notes(checker: TrailChecker) -> Iterator[str]:
+    for where in checker.torn:
+        yield f"{where}: an unfinished last record is left out"
+    for crawl in checker.unfinished:
+        yield f"{crawl.files.events}: unfinished, with no record of the crawl's end"
+    if old := sum(not crawl.is_chained for crawl in checker.crawls):
+        yield f"{counted(old, 'crawl')} with decisions alone: no traffic and no chain to check"
+    if checker.clocks > 1:
+        yield f"gaps are checked apart for {checker.clocks} clocks: other machines, or restarts"
+    for name, what in _CAVEATS.items():
+        if checker.counts[name]:
+            yield f"{counted(checker.counts[name], 'request')} {what}"

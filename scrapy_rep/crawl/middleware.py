@@ -174,7 +174,8 @@ class _Way:
         moved_to: str | None = None,
     ) -> None:
         """Write the decision down, and end the way of a request that is refused or moved."""
-        self._run.record(now, url, judged, moved_to)
+        if recorder := self._run.recorder:
+            recorder.decided(ticket.request, now, url, judged, moved_to)
         message = report.decided(judged, url, moved_to)
         if (message or moved_to) and not judged.policy.dry_run:
             self._tell(self._frontier.finished, ticket)
@@ -195,7 +196,8 @@ class _Way:
             request.meta[ATTEMPT].is_safe = ticket.phase is PARKED
         elif ticket.phase is ADMITTED:
             JUDGED[request] = judged = Judged(policy, run.targets.robot(request, policy))
-            run.record(time(), request.url, judged)
+            if run.recorder:
+                run.recorder.decided(request, time(), page_url(request), judged, None)
             run.report.passed += 1
             run.report.count("bypassed")
 
@@ -245,7 +247,8 @@ class _Way:
         if decision.reason:
             self._conclude(ticket, site.report, again, url, now)
         else:
-            self._run.record(now, url, again)
+            if recorder := self._run.recorder:
+                recorder.decided(request, now, url, again, None)
             add_marks(request, decision)
 
     def turn_back(self, ticket: RequestTicket) -> Request:
@@ -261,6 +264,8 @@ class _Way:
         ticket = run.driver.tickets.get(request)
         was_requeued = bool(ticket and ticket.phase is REQUEUED)
         run.driver.finish(request)
+        if run.recorder:
+            run.recorder.left(request, result, ticket.judged if ticket else None)
         if not ticket or ATTEMPT in request.meta:
             return result
         if isinstance(result, Failure) and isinstance(result.value, Interrupted):

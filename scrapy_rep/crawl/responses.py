@@ -34,7 +34,8 @@ async def judge_landing(run: Runtime, request: Request, response: Response) -> R
     for robot in dict.fromkeys((first.robot, run.targets.robot(request, policy))):
         decision = judge(rules, policy, url, robot, now := time(), tdmrep)
         judged = Judged(policy, robot, rules, decision, tdmrep)
-        run.record(now, url, judged)
+        if run.recorder:
+            run.recorder.decided_on_response(request, now, url, judged)
         add_marks(request, decision)
         if decision.reason and (message := site.report.withheld(judged, url)):
             if policy.dry_run:
@@ -59,7 +60,8 @@ def judge_content(run: Runtime, request: Request, response: Response, first: Jud
         if not target or is_robots_txt(url):
             return
         judged = first._replace(robot=robot, decision=decision, page=page)
-        run.record(time(), url, judged)
+        if run.recorder:
+            run.recorder.decided_on_response(request, time(), url, judged)
         site = run.sites.peek(url)
         message = (site.report if site else run.report.site(target)).withheld(judged, url)
         if message and not policy.dry_run:

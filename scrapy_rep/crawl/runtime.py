@@ -1,6 +1,7 @@
 """The parts that serve one crawl, joined to each other, and their start and end."""
 
 import logging
+from functools import partial
 from time import monotonic
 
 from scrapy import Request, signals
@@ -12,7 +13,6 @@ from ..policy.outcome import Answer, Document, Outcome
 from ..policy.settings import Policies
 from ..politeness.lines import Wait
 from ..protocol.optouts.statements import TDMREP_JSON
-from ..reporting.audit.writer import AuditTrail
 from ..reporting.log import Report
 from ..signals import request_refused
 from ..store.interface import BEAT
@@ -22,6 +22,7 @@ from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted
 from .lifetime import Lifetime
 from .parser import RepRobotParser
+from .recorder import Recorder
 from .replies import Replies
 from .rewriting.merges import Merges
 from .rewriting.rewriter import Rewriter
@@ -56,8 +57,10 @@ class Runtime:
         self.targets = targets = Targets(crawler, policies)
         self.report = report = Report(stats_of(crawler), lambda: crawler.spider)
         self.project_robots = ProjectRobots(crawler)
-        self._audit = AuditTrail(base.audit_dir) if base.audit_dir else None
         store, folder = open_stores(crawler.settings, base)
+        on_failure = partial(self._stop, reason="rep_audit_failed")
+        recorder = Recorder(crawler, policies, targets, on_failure) if base.audit_dir else None
+        self.recorder = recorder
         sharing = Sharing(store, lifetime, report)
         history = sharing if folder is store else None
         if folder and not history:
@@ -65,13 +68,15 @@ class Runtime:
         self._links = [link for link in {sharing, history} if link]
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
         self.deferrals = Deferrals(crawler, driver, lifetime, report)
-        self.wire = Wire(crawler, driver, targets, Replies(driver, self.deferrals, report))
+        self.wire = Wire(
+            crawler, driver, targets, Replies(driver, self.deferrals, report), recorder
+        )
         self.transfers = Transfers(crawler, engine, lifetime)
-        self.fetcher = Fetcher(crawler, targets, lifetime)
+        self.fetcher = Fetcher(crawler, targets, lifetime, recorder)
         # A crawl that is being recorded needs robots.txt in its own HTTP cache.
         is_alone = not sharing.is_remote and crawler.settings.getbool("HTTPCACHE_ENABLED")
         source = SharedFetcher(self.fetcher, None if is_alone else sharing, history, lifetime)
-        loader = Loader(crawler, source, driver, targets, lifetime, report, self._loaded)
+        loader = Loader(crawler, source, driver, targets, lifetime, report, recorder, self._loaded)
         self.sites = Sites(loader, driver, engine, targets, lifetime, report)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
         self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)
@@ -114,12 +119,7 @@ class Runtime:
             self.lifetime.later(_FOR_START_REQUESTS + BEAT / 10, self.engine.wake)
         return monotonic() > self._filled_at + _FOR_START_REQUESTS
 
-    async def _loaded(self, site: Site, answer: Answer, digest: str | None, page: Request) -> None:
-        if self._audit and digest:
-            try:
-                self._audit.store_file(digest, answer)
-            except OSError as error:
-                self._stop(error, "rep_audit_failed")
+    async def _loaded(self, site: Site, answer: Answer, page: Request) -> None:
         if answer.document is not Document.ROBOTS:
             return
         if site.rules.is_good and answer.outcome is not Outcome.UNAUTHORIZED:
@@ -130,15 +130,6 @@ class Runtime:
             await self._crawler.signals.send_catch_log_async(
                 ROBOTS_PARSED, robotparser=parser, request=page
             )
-
-    def record(self, now: float, url: str, judged: Judged, moved_to: str | None = None) -> None:
-        """Write a decision down before it is acted on. Without a record, nothing is fetched."""
-        if self._audit:
-            try:
-                self._audit.write(now, url, judged, moved_to)
-            except OSError as error:
-                self._stop(error, "rep_audit_failed")
-                raise Interrupted from error
 
     def refusal(self, request: Request, judged: Judged, message: str) -> ForbiddenByRobots:
         """Signal a refusal, and return the error for the errback."""
@@ -184,7 +175,7 @@ class Runtime:
             if self._has_started:
                 self.driver.slots.flush()
 
-    def _closed(self) -> None:
+    def _closed(self, reason: str) -> None:
         self.start_closing()
         self._waits.update()
         self.report.close()
@@ -192,5 +183,5 @@ class Runtime:
         self.deferrals.save()
         for link in self._links:
             link.close()
-        if self._audit:
-            self._audit.close()
+        if self.recorder:
+            self.recorder.close(reason, self.report)

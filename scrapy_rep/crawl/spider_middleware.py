@@ -44,6 +44,7 @@ class RepSpiderMiddleware:
         policy, robot, snapshot = judged(response)[:3]
         obeyed = snapshot and policy.page_directives == "obey"
         marks = page_marks(response, robot)[0] if obeyed else frozenset()
+        recorded: set[str] = set()
 
         def keep(output: Any) -> bool:
             is_request = isinstance(output, Request)
@@ -54,6 +55,9 @@ class RepSpiderMiddleware:
             if runtime and (target := runtime.targets.of_url(response.url)):
                 site = runtime.sites.peek(response.url)
                 (site.report if site else runtime.report.site(target)).dropped(response.url, mark)
+                if runtime.recorder and mark not in recorded:
+                    recorded.add(mark)
+                    runtime.recorder.dropped(response.url, mark, is_enforced=not policy.dry_run)
             return policy.dry_run
 
         return keep

@@ -9,6 +9,7 @@ from scrapy.http import Headers, Response
 from ..politeness.ticket import ADMITTED, HELD, SENT
 from .driver import Driver, RequestTicket
 from .errors import Interrupted
+from .recorder import Recorder
 from .replies import Replies, pause_asked
 from .seam.engine import ATTEMPT, Download
 from .targets import Targets
@@ -16,8 +17,14 @@ from .targets import Targets
 
 class Wire:
     def __init__(
-        self, crawler: Crawler, driver: Driver, targets: Targets, replies: Replies
+        self,
+        crawler: Crawler,
+        driver: Driver,
+        targets: Targets,
+        replies: Replies,
+        recorder: Recorder | None,
     ) -> None:
+        self._recorder = recorder
         self._signals = crawler.signals
         self._driver = driver
         self._frontier = driver.frontier
@@ -40,8 +47,11 @@ class Wire:
             raise Interrupted
         if ticket.host in frontier.turns.hosts:
             self._show_floor(ticket.host)  # the slot may have been collected and remade
-        response = failure = None
+        response = failure = number = None
         try:
+            if self._recorder:
+                host = frontier.turns.hosts.get(ticket.host)
+                number = self._recorder.sent(ticket, host.floor if host else 0.0)
             response = await download(ticket.request)
             return response
         except Exception as error:
@@ -51,6 +61,8 @@ class Wire:
             # With no headers_received, as from a browser, the time says nothing of the server.
             if ticket.phase is SENT:
                 self._answered(ticket, response.headers if response else None, is_timed=False)
+            if self._recorder and number:
+                self._recorder.answered(number, response, failure)
             self._replies.ended(ticket, response, failure)
             if ticket.host in frontier.turns.hosts:
                 self._show_floor(ticket.host)

@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timezone
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
@@ -79,6 +79,8 @@ class Answer:
     last_modified: str = ""
     is_renewed: bool = False
     """It is an earlier answer, which the server has confirmed with a 304."""
+    is_shared: bool = field(default=False, compare=False)
+    """It is a copy from the store, so the server saw nothing."""
 
     @property
     def outcome(self) -> Outcome:

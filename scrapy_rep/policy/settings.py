@@ -245,6 +245,10 @@ class Policies:
             host = host.partition(".")[2]
         return self.base
 
+    @property
+    def sites(self) -> Mapping[str, Policy]:
+        return self._sites
+
     def all(self) -> list[Policy]:
         return [self.base, *self._sites.values()]
 

@@ -6,10 +6,11 @@ import json
 import pytest
 
 from scrapy_rep import Verdict
-from scrapy_rep.reporting.audit.checker import TrailChecker
 
 from ..crawling import BUILT_IN, BY_HAND, Probe, crawl
 from ..servers import Reply, redirect
+from ..trails import forge, in_order, problems
+from ..trails import read as records
 from .test_marks import marks, meta
 
 TDMREP = "/.well-known/tdmrep.json"
@@ -120,15 +121,6 @@ def refusals(result, site):
     return {e.url.removeprefix(site.origin): (e.reason, e.verdict.source) for e in errors}
 
 
-def records(folder):
-    [log] = folder.glob("*.jsonl")
-    return [json.loads(line) for line in log.read_text().splitlines()]
-
-
-def problems(folder):
-    return [problem.message for problem in TrailChecker(folder).problems()]
-
-
 @pytest.mark.promise
 def test_each_source_refuses_its_purposes_and_no_other(serve, tmp_path):
     sites = {purpose: saying_no(serve, f"{purpose}.test".lower()) for purpose in (*PURPOSES, None)}
@@ -175,12 +167,12 @@ def test_each_source_refuses_its_purposes_and_no_other(serve, tmp_path):
     assert problems(tmp_path) == []
     written = {(r["url"], r["source"]) for r in trail if not r["allowed"]}
     assert written == {(error.url, error.verdict.source) for error in result.errors}
-    [log] = tmp_path.glob("*.jsonl")
-    text = log.read_text()
+    whole, text = in_order(tmp_path), json.dumps(trail)
     for old, new in (('["index, NoAI"]', '["index"]'), ('"source": "header"', '"source": "meta"')):
-        log.write_text(text.replace(old, new))
+        changed = {record["seq"]: record for record in json.loads(text.replace(old, new))}
+        forge(tmp_path, [changed.get(record["seq"], record) for record in whole])
         assert len(problems(tmp_path)) == text.count(old) > 0
-    log.write_text(text)
+    forge(tmp_path, whole)
     next(tmp_path.glob("tdmrep/*.txt")).write_text("[]")
     assert "does not match its hash" in problems(tmp_path)[0]
 

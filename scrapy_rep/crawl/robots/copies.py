@@ -54,5 +54,5 @@ def decode(value: bytes, life_left: float, document: Document, max_size: int) ->
     if cut:
         stored["cut_at"] = max_size
     stored.update({name: head[name] for name in _OPTIONAL if type(head.get(name)) is str})
-    answer = Answer(**stored, body=body, age=age, document=document)
+    answer = Answer(**stored, body=body, age=age, document=document, is_shared=True)
     return answer if answer.outcome in SHARED else None

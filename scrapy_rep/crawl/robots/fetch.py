@@ -29,6 +29,7 @@ from ...policy.outcome import (
 from ...policy.targets import Target, without_credentials
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task, Threads
+from ..recorder import Recorder
 from ..seam.engine import ATTEMPT, stats_of
 from ..seam.slots import Slots
 from ..targets import Targets
@@ -57,7 +58,10 @@ FOR_ROBOTS = Errand(Document.ROBOTS)
 
 
 class Fetcher:
-    def __init__(self, crawler: Crawler, targets: Targets, lifetime: Lifetime) -> None:
+    def __init__(
+        self, crawler: Crawler, targets: Targets, lifetime: Lifetime, recorder: Recorder | None
+    ) -> None:
+        self._recorder = recorder
         self._crawler = crawler
         self._targets = targets
         self._lifetime = lifetime
@@ -78,6 +82,8 @@ class Fetcher:
             if answer.outcome is not Outcome.UNAUTHORIZED or not is_down:
                 answer = again
         answer, stat = replace(answer, document=errand.document), _STATS[errand.document]
+        if self._recorder:
+            self._recorder.fetched(target.origin, answer)
         if isinstance(answer.error, Interrupted) or answer.barred:
             return answer
         self._stats.inc_value(f"{stat}/request_count")
@@ -225,7 +231,9 @@ def _cached_at(request: Request, response: Response) -> float:
 
 def _renewed(copy: Answer, response: Response) -> Answer:
     cache_control = header(response, "Cache-Control") or copy.cache_control
-    return replace(copy, time=time(), age=0.0, cache_control=cache_control, is_renewed=True)
+    return replace(
+        copy, time=time(), age=0.0, cache_control=cache_control, is_renewed=True, is_shared=False
+    )
 
 
 def _answer(url: str, response: Response, limit: int, document: Document) -> Answer:

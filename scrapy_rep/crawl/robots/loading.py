@@ -25,6 +25,7 @@ from ...signals import robots_changed
 from ..driver import Driver
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Threads
+from ..recorder import Recorder
 from ..targets import Targets
 from .fetch import Errand
 from .shared import SharedFetcher
@@ -35,7 +36,7 @@ FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 _READ_IN_A_THREAD = 50_000
 
 
-OnLoad = Callable[[Site, Answer, str | None, Request], Awaitable[None]]
+OnLoad = Callable[[Site, Answer, Request], Awaitable[None]]
 
 
 class Load(NamedTuple):
@@ -66,8 +67,10 @@ class Loader:
         targets: Targets,
         lifetime: Lifetime,
         report: Report,
+        recorder: Recorder | None,
         on_load: OnLoad,
     ) -> None:
+        self._recorder = recorder
         self._source, self._driver, self._frontier = source, driver, driver.frontier
         self._targets, self._lifetime, self._report = targets, lifetime, report
         self._on_load, self._signals = on_load, crawler.signals
@@ -100,7 +103,8 @@ class Loader:
             copy.has_crashed = True
             answer = Answer(target.origin, time(), error=error, document=copy.document)
             failed = Snapshot(Access.UNREACHABLE, story=answer.story, error=error)
-            copy.store(failed, answer, target.policy, monotonic())
+            if copy.store(failed, answer, target.policy, monotonic()):
+                self._record(load, _Reading(answer, failed))
         finally:
             copy.routes, site.policy = None, target.policy
             for other in site.copies:
@@ -117,6 +121,7 @@ class Loader:
         reading = await self._read(load, await self._fetch(load, stale))
         before = copy.snapshot
         if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
+            self._record(load, reading)
             await self._announce(load, reading, before)
             return
         site.report.kept_copy(reading.answer, copy.failures)
@@ -140,8 +145,13 @@ class Loader:
         if reading.snapshot.access is not Access.UNREACHABLE:
             load.copy.snapshot, load.copy.failures = reading.snapshot, 0
             stale.append(reading)
+            self._record(load, reading)
             if reading.judged:
                 self.set_floor(load.origin, reading.judged, monotonic() - answer.age)
+
+    def _record(self, load: Load, reading: _Reading) -> None:
+        if self._recorder:
+            self._recorder.adopted(load.site.origin, reading.answer, reading.snapshot)
 
     async def _announce(self, load: Load, reading: _Reading, before: Snapshot | None) -> None:
         origin, site, copy, _, _, request, _ = load
@@ -156,7 +166,7 @@ class Loader:
         site.report.loaded(answer, snapshot, voided)
         if ai_ban:
             site.report.bans_ai_crawler(ai_ban)
-        await self._on_load(site, answer, snapshot.sha256, request)
+        await self._on_load(site, answer, request)
 
     def _compare(self, site: Site, before: Snapshot, now: Judged) -> None:
         assert now.snapshot

@@ -1,11 +1,16 @@
-"""Version 1 of the audit trail's layout. ``docs/audit.md`` describes it."""
+"""The audit trail's layout. ``docs/audit.md`` describes it."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from ...policy.outcome import Document
 
-VERSION = 1
+FIRST_VERSION, VERSION = 1, 2
 BYPASS = "bypass"
+HASH_KEY = ', "hash": "'
+"""A record's hash is that of its line up to this, the last key."""
+WITHHELD = "(set)"
+"""Stands for the value of a setting that may hold a secret."""
 
 UNWRITTEN_SETTINGS: dict[str, object] = {
     "ROBOTSTXT_OBEY": True,
@@ -30,6 +35,18 @@ UNWRITTEN_SETTINGS: dict[str, object] = {
 
 These values are part of the format. They must stay as they are when a default changes.
 """
+
+
+class CrawlFiles(NamedTuple):
+    decisions: Path
+    events: Path
+    head: Path
+    """There only while the crawl runs, or if it never closed."""
+
+    @classmethod
+    def of(cls, root: Path, crawl: str) -> "CrawlFiles":
+        names = (f"decisions-{crawl}.jsonl", f"events-{crawl}.jsonl", f"unfinished-{crawl}.txt")
+        return cls(*(root / name for name in names))
 
 
 def files_folder(root: Path, document: Document = Document.ROBOTS) -> Path:
