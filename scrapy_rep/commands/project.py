@@ -133,7 +133,7 @@ class Project:
             yield
 
         self._spider_class.start = start
-        failures = _crawl(self._spider_class, self._crawl_settings())
+        failures = run_crawl(self._spider_class, self._crawl_settings())
         if failures or any(target.origin not in answers for target in targets):
             cause = failures[0].getErrorMessage() if failures else "interrupted"
             raise BadInput(f"could not fetch robots.txt: {cause}")
@@ -206,7 +206,7 @@ async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | 
     return await run.fetcher.fetch(home, route, Errand(Document.TDMREP, judge_hop))
 
 
-def _crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:
+def run_crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:
     failures: list[Failure] = []
     process: Any
     if settings.getbool("TWISTED_REACTOR_ENABLED", True):

@@ -21,7 +21,7 @@ from ...crawl.runtime import Runtime
 from ...policy.snapshot import Snapshot
 from ...policy.targets import Target
 from ..output import BadInput
-from ..project import Project, _crawl
+from ..project import Project, run_crawl
 
 _T = TypeVar("_T")
 
@@ -75,7 +75,7 @@ class Session(Project):
         settings = self._crawl_settings()
         # The plan itself says what was refused, and what failed.
         settings.set("LOG_LEVEL", "CRITICAL", _BELOW_THE_COMMAND_LINE)
-        if failures := _crawl(self._spider_class, settings):
+        if failures := run_crawl(self._spider_class, settings):
             raise BadInput(f"could not fetch robots.txt: {failures[0].getErrorMessage()}")
         if not endings:
             raise KeyboardInterrupt
