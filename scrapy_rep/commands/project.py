@@ -63,6 +63,7 @@ class Project:
             note("ROBOTSTXT_OBEY is False here; this is what it would do if it were True")
         self._forced = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent}
         self._forced = {name: value for name, value in self._forced.items() if value is not None}
+        self._forced["REP_DRY_RUN"] = False
         settings.setdict({"ROBOTSTXT_OBEY": True, "REP_DRY_RUN": False}, _ABOVE_ALL)
         try:
             self._force_everywhere()
@@ -88,7 +89,7 @@ class Project:
                 setattr(self._spider_class, attribute, getattr(spider, attribute))
 
     def _force_everywhere(self) -> None:
-        """--mode and --agent also win over REP_SITES."""
+        """--mode and --agent also win over REP_SITES, and no site is in a dry run."""
         Policies(self._settings)  # a bad table is reported in the user's own terms
         self._settings.setdict(self._forced, _ABOVE_ALL)
         sites = self._settings.getdict(SITES)

@@ -50,10 +50,6 @@ class Session(Project):
                 if value is not None and not isinstance(value, property):
                     setattr(self._spider_class, attribute, value)
 
-    def _force_everywhere(self) -> None:
-        self._forced["REP_DRY_RUN"] = False  # sitemaps are really fetched
-        super()._force_everywhere()
-
     def run(self, work: Callable[[Crawler, Runtime], Awaitable[None]]) -> None:
         """A reactor runs only once, so this does too."""
         endings: list[Exception | None] = []
