@@ -13,9 +13,9 @@ from scrapy.settings import Settings
 from ...crawl.runtime import Runtime
 from ...policy.snapshot import Snapshot
 from ...reporting.words import counted
+from ..lines import entries
 from ..output import CLEAN, FOUND, UNUSABLE, BadInput, Progress, note
 from .job import MAX_FAULTS_LISTED, Job
-from .lines import entries
 from .printing import print_records, print_table
 from .session import Session
 from .survey import Survey

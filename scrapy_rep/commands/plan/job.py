@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from ...policy.targets import Target
 from ...politeness.forecast import Terms, Timetable
 from ...protocol.text import printable
+from ..lines import MAX_LINE, Entry
 from ..output import BadInput, Progress, as_typed
 from ..project import Project
-from .lines import MAX_LINE, Entry
 from .spool import Spool
 
 NO_SITE = "http://site.invalid"  # stands before a bare path

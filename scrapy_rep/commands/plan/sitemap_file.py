@@ -13,7 +13,7 @@ from typing import Any
 from lxml import etree  # type: ignore[import-untyped]
 
 from ...protocol.text import decode
-from .lines import Entry, entries
+from ..lines import Entry, entries
 
 MAX_SIZE = 50 * 2**20
 """The protocol's limit, after decompression."""
