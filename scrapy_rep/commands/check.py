@@ -3,8 +3,9 @@
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from io import BufferedReader
 from time import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from scrapy.settings import Settings
 
@@ -19,12 +20,12 @@ from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_lin
 from ..protocol.text import decode, printable
 from ..reporting.audit.format import BYPASS
 from ..reporting.words import duration
+from .lines import entries
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json
-from .project import Project
+from .project import NO_SITE, Project
 
 _NEIGHBOURS = 2
 _LICENSES_LISTED = 5
-_NO_SITE = "http://site.invalid"  # stands before a bare path
 
 
 class _File(NamedTuple):
@@ -85,12 +86,14 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
 def _from_stdin() -> list[str]:
     if sys.stdin is None or sys.stdin.isatty():
         return []
-    lines = (line.strip() for line in decode(sys.stdin.buffer.read()).split("\n"))
-    return [line for line in lines if line and not line.startswith("#")]
+    given = list(entries(cast(BufferedReader, sys.stdin.buffer)))
+    if bad := next((entry for entry in given if entry.fault), None):
+        raise BadInput(f"standard input, line {bad.line}: {bad.fault}")
+    return [entry.text for entry in given]
 
 
 def _resolve(given: str, project: Project, offline: bool) -> tuple[str, Target]:
-    return project.resolve(_NO_SITE + given if offline and given.startswith("/") else given)
+    return project.resolve(NO_SITE + given if offline and given.startswith("/") else given)
 
 
 def _check(
@@ -114,7 +117,7 @@ def _check(
 
 
 def _shown(url: str | None) -> str | None:
-    return url and without_credentials(url).removeprefix(_NO_SITE)
+    return url and without_credentials(url).removeprefix(NO_SITE)
 
 
 def _as_record(checked: _Checked) -> dict[str, Any]:

@@ -28,6 +28,8 @@ from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
 from .output import BadInput, as_typed, note
 
+NO_SITE = "http://site.invalid"  # stands before a bare path
+
 _ABOVE_ALL = SETTINGS_PRIORITIES["cmdline"] + 10
 _FETCHES_AT_ONCE = 16
 _NOTICEABLE = 2.0

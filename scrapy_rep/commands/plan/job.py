@@ -8,10 +8,9 @@ from ...politeness.forecast import Terms, Timetable
 from ...protocol.text import printable
 from ..lines import MAX_LINE, Entry
 from ..output import BadInput, Progress, as_typed
-from ..project import Project
+from ..project import NO_SITE, Project
 from .spool import Spool
 
-NO_SITE = "http://site.invalid"  # stands before a bare path
 MAX_FAULTS_LISTED = 10
 
 _NO_TERMS = Timetable((0.0,), (Terms(),))

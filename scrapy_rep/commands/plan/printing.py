@@ -8,7 +8,8 @@ from ...policy.judgement import VISIT_TIME
 from ...protocol.text import printable
 from ...reporting.words import duration
 from ..output import paint, print_json
-from .job import NO_SITE, Site
+from ..project import NO_SITE
+from .job import Site
 
 _COUNTS = ("merged", "duplicates")
 _WIDEST = 60
