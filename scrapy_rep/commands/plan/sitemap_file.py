@@ -10,7 +10,7 @@ from gzip import BadGzipFile, GzipFile
 from io import BufferedReader, BytesIO
 from typing import Any
 
-from lxml import etree  # type: ignore[import-untyped]
+from lxml import etree
 
 from ...protocol.text import decode
 from ..lines import Entry, entries
