@@ -270,10 +270,11 @@ class _Way:
             return result
         if isinstance(result, Failure) and isinstance(result.value, Interrupted):
             if run.lifetime.closing and not ticket.is_scheduled:
-                run.report.count("interrupted")
+                run.unfinished.interrupted()
                 return result
             result, was_requeued = self.turn_back(ticket), True
         if not was_requeued:
+            run.unfinished.has_new_pages |= ticket.is_scheduled
             result = run.rewriter.ended(ticket, result)
         if was_requeued or (
             isinstance(result, Request) and not ticket.judged and fresh_move(result)

@@ -36,6 +36,7 @@ from .seam.engine import ATTEMPT, ROBOTS_PARSED, Engine, Hooks, has_default_sche
 from .sharing import Sharing
 from .stores import open_stores
 from .targets import Targets
+from .unfinished import Unfinished
 from .waits import WaitLog
 from .wire import Wire
 
@@ -81,6 +82,7 @@ class Runtime:
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
         self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)
         self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
+        self.unfinished = Unfinished(crawler, engine, report)
         self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
         crawler.signals.connect(self._closed, signals.spider_closed)
 
@@ -178,6 +180,7 @@ class Runtime:
     def _closed(self, reason: str) -> None:
         self.start_closing()
         self._waits.update()
+        self.unfinished.close()
         self.report.close()
         self._merges.fates.save()
         self.deferrals.save()

@@ -90,3 +90,29 @@ def test_pages_that_wait_for_their_files_do_not_stop_the_crawl(serve, tmp_path):
     settings |= {"FILES_STORE": str(tmp_path), "CONCURRENT_REQUESTS": 2}
     result = crawl(site.urls(30), settings, WithImages, images=images.origin)
     assert (len(result.pages), images.pages) == (30, [])
+
+
+class WithFiles(Probe):
+    """Each page has a file, on the host in *hosts* that has its number."""
+
+    def parse(self, response):
+        super().parse(response)
+        number = int(response.url.rpartition("/p")[2])
+        yield {"file_urls": [f"{self.hosts[number % len(self.hosts)]}/{number}.jpg"]}
+        if len(self.pages) == getattr(self, "enough", None):
+            raise CloseSpider
+
+
+def with_files(tmp_path):
+    pipelines = {"scrapy.pipelines.files.FilesPipeline": 1}
+    return {"ITEM_PIPELINES": pipelines, "FILES_STORE": str(tmp_path / "files")}
+
+
+def test_a_job_that_is_stopped_and_resumed_gets_every_file(serve, tmp_path):
+    images, site = serve("Crawl-delay: 250", host="img.test"), serve()
+    settings = {**with_files(tmp_path), "JOBDIR": str(tmp_path / "job")}
+    first = crawl(site.urls(30), settings, WithFiles, hosts=[images.origin], enough=30)
+    assert "Failed 30 downloads" in first.logged("has got back 30 pages", "WARNING")[0]
+    images.routes["/robots.txt"] = robots("Disallow:")
+    crawl([], settings, WithFiles, hosts=[images.origin])
+    assert sorted(images.pages) == sorted(f"/{n}.jpg" for n in range(30))

@@ -154,6 +154,9 @@ class Engine:
     def is_downloading(self, request: Request) -> bool:
         return request in self._engine._slot.inprogress
 
+    def being_scraped(self) -> set[Request]:
+        return set(self._engine.scraper.slot.active)
+
     def is_reading_start(self) -> bool:
         return getattr(self._engine, "_start", None) is not None
 
