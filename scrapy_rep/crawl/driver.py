@@ -18,7 +18,7 @@ from ..politeness.ticket import LEASED, PARKED, Ticket
 from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
 from .places import Places
-from .seam.engine import Engine
+from .seam.engine import ATTEMPT, Engine
 from .seam.slots import Slots
 from .sharing import Sharing
 
@@ -64,7 +64,7 @@ class Driver:
         self._places = places = Places(
             lambda: not engine.is_busy(1, for_a_waiter=True), lambda key: self.slots.is_full(key)
         )
-        engine.waiting = lambda: self.frontier.waiters.unscheduled
+        engine.waiting = lambda: self.frontier.waiters.unscheduled + places.waiting
         engine.aside = lambda: self.frontier.waiters.aside + places.waiting
         sharing.on_change = partial(self.tell, self.frontier.turns.store_changed)
 
@@ -99,7 +99,7 @@ class Driver:
             assert isinstance(ticket, RequestTicket)
             if not ticket.woken or ticket.woken.fired:  # it has not begun to wait
                 continue
-            if ticket.is_aside and ticket.is_scheduled and ticket.phase is PARKED:
+            if ticket.is_aside and ticket.phase is PARKED and self._needs_a_place(ticket.request):
                 self._places.add(self.slots.key(ticket.request), ticket.woken.fire)
             else:
                 ticket.woken.fire()
@@ -107,6 +107,9 @@ class Driver:
         if waiters.queues_woken:
             waiters.queues_woken = False
             self._engine.wake()
+
+    def _needs_a_place(self, request: Request) -> bool:
+        return ATTEMPT not in request.meta and self._engine.is_downloading(request)
 
     def _replied(self, operation: Operation, reply: Any) -> None:
         if reply is Unavailable:
@@ -166,7 +169,7 @@ class Driver:
     def beat(self) -> None:
         self.tell(self.frontier.turns.beat)
         self._places.fill()
-        if self._places.waiting and not self.frontier.turns.open:
+        if self._places.waiting and sum(self.frontier.turns.open.values()) <= self._engine.own:
             self._places.release()  # those that have the places may be waiting for this very one
         if not self._is_reading_snoozes:
             self._is_reading_snoozes = True

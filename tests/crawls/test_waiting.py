@@ -33,7 +33,7 @@ def test_a_long_pause_takes_no_places_from_other_hosts(serve, settings):
     assert (len(busy.pages), len(result.pages), result.errors) == (1, 10, [])
 
 
-def test_those_that_have_waited_keep_to_concurrent_requests(serve):
+def counting_open_requests():
     lock, counts = threading.Lock(), [0]
 
     def page(hit):
@@ -44,6 +44,11 @@ def test_those_that_have_waited_keep_to_concurrent_requests(serve):
             counts.append(counts[-1] - 1)
         return Reply()
 
+    return page, counts
+
+
+def test_those_that_have_waited_keep_to_concurrent_requests(serve):
+    page, counts = counting_open_requests()
     late = Reply(robots("Disallow:"), delay=2.5)
     sites = [serve(late, host=f"{name}.test", page=page) for name in "abc"]
     urls = [url for row in zip(*(site.urls(15) for site in sites), strict=True) for url in row]
@@ -116,3 +121,13 @@ def test_a_job_that_is_stopped_and_resumed_gets_every_file(serve, tmp_path):
     images.routes["/robots.txt"] = robots("Disallow:")
     crawl([], settings, WithFiles, hosts=[images.origin])
     assert sorted(images.pages) == sorted(f"/{n}.jpg" for n in range(30))
+
+
+def test_files_that_have_waited_keep_to_concurrent_requests(serve, tmp_path):
+    page, counts = counting_open_requests()
+    images = serve("Crawl-delay: 1.5", page=page)
+    hosts = [f"http://img{n}.test:{images.port}" for n in range(30)]
+    crawl(
+        serve().urls(30), {**with_files(tmp_path), "CONCURRENT_REQUESTS": 4}, WithFiles, hosts=hosts
+    )
+    assert (len(images.pages), max(counts) <= 4) == (30, True)

@@ -71,7 +71,8 @@ class Engine:
         require(DownloadHandlers, ["download_request_async"])
         self._crawler = crawler
         self._engine: Any = None
-        self._own = 0
+        self.own = 0
+        """Our own requests in the downloader."""
         self.waiting: Callable[[], int] = int
         """The downloads that wait and bypass the scheduler. Each may hold up a response."""
         self.aside: Callable[[], int] = int
@@ -93,16 +94,16 @@ class Engine:
             return request
 
         def is_full() -> bool:
-            return bool(needs_backout()) and (not (self._own or self.aside()) or self.is_busy(1))
+            return bool(needs_backout()) and (not (self.own or self.aside()) or self.is_busy(1))
 
         def watched(request: Request, *arguments: Any) -> Any:
             if ATTEMPT not in request.meta:
                 return fetch(request, *arguments).addBoth(hooks.on_exit, request)
-            self._own += 1
+            self.own += 1
             return fetch(request, *arguments).addBoth(own_ended).addBoth(hooks.on_exit, request)
 
         def own_ended(result: Result) -> Result:
-            self._own -= 1
+            self.own -= 1
             return result
 
         def on_wire(request: Request) -> Awaitable[Response]:
@@ -148,7 +149,7 @@ class Engine:
         """Whether this share of CONCURRENT_REQUESTS is taken."""
         downloader = self._engine.downloader
         aside = self.aside() if for_a_waiter else min(self.aside(), MAX_WAITING)
-        taken = len(downloader.active) - self._own - aside
+        taken = len(downloader.active) - self.own - aside
         return bool(0 < downloader.total_concurrency * share <= taken)
 
     def is_downloading(self, request: Request) -> bool:
