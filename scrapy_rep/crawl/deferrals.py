@@ -122,16 +122,14 @@ class Deferrals:
         return True
 
     def _leaves_to_others(self, ticket: RequestTicket, judged: Judged) -> bool:
-        """A 403 may be for one worker's address, and must not empty the queue of them all."""
+        """One worker's proxy or name must not empty the queue of them all, or put it off."""
         assert judged.decision
-        if judged.decision.reason != reasons.UNAUTHORIZED or judged.policy.dry_run:
+        is_own = judged.decision.reason in (reasons.UNAUTHORIZED, reasons.UNREACHABLE)
+        if not (self._fleet and is_own and ticket.is_scheduled) or judged.policy.dry_run:
             return False
-        if not (self._fleet and ticket.is_scheduled and self._fleet.pass_on(ticket)):
-            return False
-        assert ticket.origin
-        ticket.origin.site.rules.expires_at = monotonic()  # by next time the store may have a copy
-        self._driver.tell(self._driver.frontier.set_aside, ticket)
-        return True
+        if is_passed_on := self._fleet.pass_on(ticket):
+            self._driver.tell(self._driver.frontier.set_aside, ticket)
+        return is_passed_on
 
     def _retry_in(self, ticket: RequestTicket, judged: Judged) -> float | None:
         assert judged.decision

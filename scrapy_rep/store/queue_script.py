@@ -226,6 +226,15 @@ function run.clear()
     call('UNLINK', plain, workers, P .. 'trying')
     forget_if_over()
 end
+function run.failed(origin, enough)
+    local key, count = P .. 'failed:' .. origin, 0
+    call('SADD', key, me)
+    if call('PTTL', key) < 0 then call('EXPIRE', key, 600) end
+    for _, worker in ipairs(call('SMEMBERS', key)) do
+        count = count + (call('ZSCORE', workers, worker) and 1 or 0)
+    end
+    return count >= math.min(enough, call('ZCARD', workers)) and 1 or 0
+end
 function run.put_off()
     local rows = {}
     for i, name in ipairs(call('ZRANGE', P .. 'put-off', 0, -1)) do

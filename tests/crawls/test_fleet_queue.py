@@ -377,18 +377,22 @@ def test_without_persistence_nothing_is_put_off_to_be_deleted(serve, store, flee
     assert result.reasons == ["unreachable"] * 3
 
 
-def test_one_workers_403_does_not_empty_the_queue(serve, store, fleet):
-    def file(hit):
-        if hit.headers["User-Agent"] != "Barred":
-            return FILE
-        wait_until(lambda: store.client.zcard(OURS + "workers") == 2)
-        return Reply("", 403)
+@pytest.mark.parametrize("status", [403, 503])
+def test_one_workers_trouble_is_left_to_another_however_busy(serve, store, fleet, status):
+    site = serve(lambda hit: Reply("", status) if hit.headers["User-Agent"] == "Barred" else FILE)
+    busy = serve(host="busy.test", page=lambda hit: wait_until(lambda: site.hits) or Reply(delay=3))
+    good = Crawl([busy.url()], {**fleet, "CONCURRENT_REQUESTS": 1})
+    wait_until(lambda: busy.pages)
+    barred = crawl(site.urls(20), {**fleet, **QUICK, "USER_AGENT": "Barred"}, AllAtOnce)
+    assert (barred.errors, barred.stats["finish_reason"]) == ([], "finished")
+    assert good.result().errors == []
+    assert Counter(site.pages) == Counter(f"/p{n}" for n in range(20))
 
-    site = serve(file)
-    barred = Crawl(site.urls(20), {**fleet, "USER_AGENT": "Barred"}, AllAtOnce)
-    wait_until(lambda: site.hits)
-    results = [crawl([], fleet), barred.result()]
-    assert Counter(url for result in results for url in result.urls) == Counter(site.urls(20))
+
+def test_a_site_that_shuts_out_every_worker_is_refused(serve, store, fleet):
+    feed(store, serve(Reply("", 403, delay=1)).urls(10))
+    results = together(2, [], fleet)
+    assert [reason for result in results for reason in result.reasons] == ["unauthorized"] * 10
 
 
 def test_probes_get_past_a_broken_section(serve, store, fleet):

@@ -29,6 +29,7 @@ LONGEST_HOLD = 1.0
 
 _TAKEN_IN = 200
 _MAX_SKIPPED = 64
+_AVOIDED_FOR = 10.0
 
 
 class Claims:
@@ -71,8 +72,10 @@ class Claims:
             self.file(entry.queue, pace.Next(Filed.FREE))
         return request, entry
 
-    def avoid(self, queue: str, seconds: float) -> None:
-        self._avoided[queue] = monotonic() + seconds
+    def avoid(self, queue: str) -> None:
+        self._avoided[queue] = monotonic() + _AVOIDED_FOR
+        if len(self._avoided) > _MAX_SKIPPED:
+            del self._avoided[next(iter(self._avoided))]
 
     def review(self) -> None:
         self._avoided = {name: at for name, at in self._avoided.items() if at > monotonic()}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _REMEMBERED = 10_000
 _TELL_AGAIN = 5.0
-_FOR_ANOTHER = 2.0
+_OPINIONS = 3
 
 
 class _Records:
@@ -43,7 +43,6 @@ class FleetLedger(_Records):
     def __init__(self, worker: "Worker", shared: SharedQueue, entries: Entries) -> None:
         super().__init__(worker, shared, entries)
         self._told: dict[str, float] = {}
-        self._passed_on: dict[str, None] = {}
 
     def runs(self, origin: str) -> int:
         return int(self._read("HGET", "runs", origin) or 0)
@@ -66,15 +65,12 @@ class FleetLedger(_Records):
         self._worker.send_back(ticket.request, Next(Filed.PUT_OFF, seconds))
 
     def pass_on(self, ticket: RequestTicket) -> bool:
-        """Leave a site to the other workers for a moment, once."""
-        origin = ticket.target.origin
-        if origin in self._passed_on or (self._read("ZCARD", "workers") or 0) < 2:
-            return False
-        self._passed_on[origin] = None
-        if len(self._passed_on) > _REMEMBERED:
-            del self._passed_on[next(iter(self._passed_on))]
-        self._worker.send_back(ticket.request, Next(Filed.TURN), avoid_for=_FOR_ANOTHER)
-        return True
+        """Leave a site to the other workers, unless enough of them have failed it too."""
+        with suppress(Unavailable):
+            if not self._shared.ask("failed", ticket.target.origin, _OPINIONS):
+                self._worker.send_back(ticket.request, Next(Filed.NEW), avoid=True)
+                return True
+        return False
 
     def holds(self, origin: str) -> bool:
         return bool(self._read("ZSCORE", "put-off", origin))

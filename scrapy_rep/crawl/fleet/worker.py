@@ -93,11 +93,11 @@ class Worker:
         else:
             claims.hold(request, entry)
 
-    def send_back(self, request: Request, where: pace.Next, avoid_for: float = 0) -> None:
+    def send_back(self, request: Request, where: pace.Next, avoid: bool = False) -> None:
         """When this request comes round, it goes to Redis."""
         self._sent_back[request] = where
-        if avoid_for:
-            self._claims.avoid(self._out[request].queue, avoid_for)
+        if avoid:
+            self._claims.avoid(self._out[request].queue)
 
     def pop(self) -> Request | None:
         trials, claims = self._trials, self._claims
