@@ -4,7 +4,7 @@ from collections import deque
 from enum import Enum
 from itertools import count, islice
 from math import ceil, inf
-from time import time_ns
+from time import monotonic, time_ns
 from typing import Any, NamedTuple
 from uuid import uuid4
 
@@ -76,7 +76,7 @@ class SharedQueue:
         self.key = key
         self.error: Exception | None = None
         """Why Redis is lost. Until :meth:`renew` gets through, nothing else waits for it."""
-        self.status = Status()
+        self.status, self.progress_at = Status(), monotonic()
         self.worker = uuid4().hex
         self.unsent: deque[_Operation] = deque()
         self._script = client.register_script(SCRIPT)
@@ -106,7 +106,12 @@ class SharedQueue:
         return replies
 
     def _run(self, operations: list[_Operation], skip: str = "") -> Any:
-        arguments = [self.worker, ceil(LEASE * 1000), skip]
+        arguments = [
+            self.worker,
+            ceil(LEASE * 1000),
+            skip,
+            int((monotonic() - self.progress_at) * 1000),
+        ]
         for name, *rest in operations:
             arguments += (name, len(rest), *rest)
         try:

@@ -17,6 +17,9 @@ local P, time = plain .. ':rep:v1:', redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local call, SETS = redis.call, {'new', 'free', 'turns', 'put-off'}
 local LEASE, SUSPECT = tonumber(ARGV[2]), 2
+-- A site that is put off is tried again only if it was due by this worker's last progress. Retries
+-- of many sites would otherwise keep each other going for ever.
+local progress = now - ARGV[4]
 local held, workers = P .. 'held:' .. me, P .. 'workers'
 local skipped, skips = {}, 0
 for name in ARGV[3]:gmatch('[^\n]+') do skipped[name], skips = true, skips + 1 end
@@ -60,7 +63,7 @@ local function first(set, count, due)
     return names
 end
 local function take_turns(found, set, count)
-    for _, name in ipairs(first(set, count, now)) do
+    for _, name in ipairs(first(set, count, set == 'put-off' and progress or now)) do
         call('ZREM', P .. set, name)
         if take(found, name, 0, 1, 'T') then call('ZADD', P .. 'turns', now + WITHHELD, name) end
     end
@@ -98,7 +101,7 @@ local function forget_if_over()
         if call('EXISTS', P .. set) == 1 then return end
     end
     if call('EXISTS', workers) == 1 then return end
-    for name in ('size why runs had-rules gave-pages fates borrowed heard'):gmatch('%S+') do
+    for name in ('size why tries runs had-rules gave-pages fates borrowed heard'):gmatch('%S+') do
         call('UNLINK', P .. name)
     end
 end
@@ -116,12 +119,17 @@ end
 function run.done(id)
     if call('HDEL', held, id) == 0 then call('HDEL', P .. 'kept:' .. me, id) end
 end
-function run.file(name, set, ms) file(name, set, ms) end
+function run.file(name, set, ms)
+    if set == 'put-off' then -- a worker forgets its own count with the site
+        local tries = call('HINCRBY', P .. 'tries', name, call('ZSCORE', P .. set, name) and 0 or 1)
+        ms = math.max(ms, math.min(2 ^ (tries - 1), 600) * 1000)
+    end
+    file(name, set, ms)
+end
 function run.claim(count, new, more_new)
     local found = {}
     count = tonumber(count)
     take_turns(found, 'turns', count)
-    take_turns(found, 'put-off', count - #found)
     local free = first('free', count, '+inf')
     for _, name in ipairs(free) do
         if take(found, name, 0, math.floor(count / #free), 'F') then
@@ -130,7 +138,9 @@ function run.claim(count, new, more_new)
             call('ZREM', P .. 'free', name)
         end
     end
-    take_turns(found, 'new', tonumber(#found == 0 and more_new or new))
+    local room, before = tonumber(#found == 0 and more_new or new), #found
+    take_turns(found, 'put-off', room)
+    take_turns(found, 'new', room - (#found - before))
     return found
 end
 function run.take(name, rank, count)
@@ -151,7 +161,7 @@ function run.status()
     local sizes, due = {}, {}
     for _, set in ipairs(SETS) do sizes[set] = call('ZCARD', P .. set) end
     for i, set in ipairs({'turns', 'put-off'}) do
-        local name = sizes[set] > 0 and first(set, 1, '+inf')[1]
+        local name = sizes[set] > 0 and first(set, 1, i == 1 and '+inf' or progress)[1]
         due[i] = name and math.max(math.ceil(call('ZSCORE', P .. set, name) - now), 0) or -1
     end
     local active, others, kept = sizes.new + sizes.free + sizes.turns, 0, 0
@@ -190,7 +200,7 @@ function run.join()
                 call('HINCRBY', P .. 'runs', origin, 1)
             end
         end
-        call('UNLINK', P .. 'gave-pages')
+        call('UNLINK', P .. 'gave-pages', P .. 'tries')
     end
     call('ZUNIONSTORE', P .. 'put-off', 1, P .. 'put-off', 'WEIGHTS', 0)
     call('ZADD', workers, now + LEASE, me)
@@ -257,7 +267,7 @@ end
 function run.command(name, key, ...) return call(name, P .. key, ...) end
 
 -- Each operation is its name, the number of its arguments, and those.
-local at, replies = 4, {}
+local at, replies = 5, {}
 while at < #ARGV do
     local last = at + 1 + ARGV[at + 1]
     replies = {replies[2] or 0, run[ARGV[at]](unpack(ARGV, at + 2, last)) or 0}

@@ -23,6 +23,7 @@ from ..crawling import ROOT, Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until
 from .test_fleet import Distributed
 from .test_pacing import AllAtOnce, hours
+from .test_putting_off import StayingOpen
 
 KEY = "probe:requests"
 OURS = KEY + ":rep:v1:"
@@ -410,3 +411,16 @@ def test_the_examples_fleet_runs():
         >= 0.4
     )
     assert output.count("/reviews.html") == 1
+
+
+def test_more_sites_put_off_than_the_cache_holds_end_the_run(serve, store, fleet):
+    down = serve(Reply("", 503, delay=0.2))
+    feed(store, [f"http://s{n}.test:{down.port}/" for n in range(120)])
+    result = crawl([], {**fleet, **QUICK, "REP_CACHE_SIZE": 10})
+    assert (result.stats["finish_reason"], result.stats["rep/deferred"]) == ("rep_deferred", 120)
+    assert down.robots_fetches < 150
+
+
+def test_a_spider_that_stays_open_tries_again(serve, store, fleet):
+    site = serve([Reply("", 503), FILE])
+    assert crawl(site.urls(5), {**fleet, **QUICK}, StayingOpen).urls == site.urls(5)

@@ -59,6 +59,7 @@ class FleetLedger(_Records):
             self._told[origin] = monotonic()
             self._shared.later("command", "SADD", "gave-pages", origin)
             self._shared.later("command", "HDEL", "runs", origin)
+            self._shared.later("command", "HDEL", "tries", origin)
 
     def put_off(self, ticket: RequestTicket, seconds: float, why: PutOff) -> None:
         self._shared.later("command", "HSET", "why", queue_of(ticket.target), json.dumps(why))

@@ -128,6 +128,7 @@ class Worker:
     def _ended(self, request: Request) -> None:
         if entry := self._out.pop(request, None):
             self._shared.done(entry)
+            self._shared.progress_at = monotonic()
             self._sent_back.pop(request, None)
             if request is self._trials.request:
                 self._trials.end()
@@ -169,19 +170,20 @@ class Worker:
         with suppress(Unavailable):
             status = self._shared.look(claims.skipped())
             self._heard()
-            has_work = status.has_free or status.foreign or (status.new and claims.room()[1])
+            has_work = status.has_free or status.foreign
+            has_work = has_work or ((status.new or not status.retry_in) and claims.room()[1])
             if self._was_pending and self._is_all_put_off():
                 has_work, self._was_pending = True, False
             if self._is_awaiting_others and not (status.working or status.kept):
                 has_work, self._is_awaiting_others = True, False
-            if has_work or monotonic() >= self._due_at:
+            if has_work or status.turn_in == 0:
                 self._seam.wake()
 
     def _heard(self) -> None:
         status = self._shared.status
         self._claims.buffer.turns_are_coming = status.turn_in < inf
-        due_in = min(status.turn_in, status.retry_in)
-        self._due_at = monotonic() + due_in
+        due_in = status.turn_in
+        self._due_at = monotonic() + min(due_in, _POLL)
         if 0 < due_in < _POLL:
             self._tick_in(due_in)
 
@@ -212,6 +214,10 @@ class Worker:
         if self._shared.status.working or self._shared.status.kept:
             self._is_awaiting_others = True
             raise DontCloseSpider
+        self._lifetime.later(BEAT, self._stayed_open)
+
+    def _stayed_open(self) -> None:
+        self._shared.progress_at = monotonic()
 
     def forget(self) -> None:
         self._claims.forget()
