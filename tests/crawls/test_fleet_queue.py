@@ -7,10 +7,14 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 
 import pytest
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 from scrapy import Request, Spider
 from scrapy.exceptions import CloseSpider
 from scrapy_redis.dupefilter import RFPDupeFilter
@@ -424,3 +428,24 @@ def test_more_sites_put_off_than_the_cache_holds_end_the_run(serve, store, fleet
 def test_a_spider_that_stays_open_tries_again(serve, store, fleet):
     site = serve([Reply("", 503), FILE])
     assert crawl(site.urls(5), {**fleet, **QUICK}, StayingOpen).urls == site.urls(5)
+
+
+def test_a_script_sees_an_outage_and_goes_on_after_it(store):
+    client = redis.Redis.from_url(store.url, retry=Retry(NoBackoff(), 0))
+    producer = scrapy_rep.RepRedisQueue(client, Spider("probe"), KEY)
+    store.stop()
+    with pytest.raises(redis.ConnectionError):
+        producer.push(Request("http://a.test/lost"))
+    store.start()
+    producer.push(Request("http://a.test/kept"))
+    assert (len(producer), producer.pop().url) == (1, "http://a.test/kept")
+
+
+def test_a_full_redis_is_named_and_costs_no_request(serve, store, fleet):
+    def fill(hit):
+        store.client.config_set("maxmemory", 1)
+        threading.Timer(2, store.client.config_set, ["maxmemory", 0]).start()
+        return links(f"/p{n}" for n in range(20))
+
+    result = crawl([serve(routes={"/": fill}).url()], fleet, Following)
+    assert (len(result.pages), len(result.logged("raise maxmemory", "WARNING"))) == (21, 1)

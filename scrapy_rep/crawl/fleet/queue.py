@@ -1,15 +1,14 @@
 """The queue as scrapy-redis's scheduler sees it."""
 
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from scrapy import Request, Spider
 
-from ...store.interface import Unavailable
-from ...store.queue import Filed, SharedQueue
+from ...store.queue import SharedQueue
 from ..seam.scheduler import is_opening
 from .entries import Entries
+from .feeder import Feeder
 from .worker import Worker
 
 
@@ -28,43 +27,19 @@ class RepRedisQueue:
                 raise TypeError(f"SCHEDULER_SERIALIZER has no function {name}: {serializer}")
         self.server, self.spider, self.serializer = server, spider, serializer
         self.key = key % {"spider": spider.name}
-        self._shared = SharedQueue(server, self.key)
-        self._entries = Entries(self._shared, spider, serializer)
-        crawler = self._entries.crawler
-        self._worker = Worker(crawler, self._entries, self._shared) if is_opening(crawler) else None
+        shared = SharedQueue(server, self.key)
+        entries = Entries(shared, spider, serializer)
+        self._user = (Worker if is_opening(entries.crawler) else Feeder)(entries, shared)
 
     def push(self, request: Request) -> None:
-        if self._worker:
-            self._worker.push(request)
-        else:
-            self._shared.push(self._entries.of(request), Filed.NEW)
-            self._shared.look()
+        self._user.push(request)
 
     def pop(self, timeout: float = 0) -> Request | None:
         """It never blocks, whatever the *timeout*, like scrapy-redis's default queue."""
-        if self._worker:
-            return self._worker.pop()
-        shared, request = self._shared, None
-        while not request and (found := shared.claim(1, 0, 1, "") or shared.take_in(1)):
-            for other in found[1:]:
-                shared.push(other, Filed.FREE)
-            request = self._entries.request(found[0])
-            for entry in found:
-                shared.done(entry)
-                shared.file(entry.queue, Filed.FREE)
-            shared.look()
-        return request
+        return self._user.pop()
 
     def clear(self) -> None:
-        if not self._worker:
-            self._shared.clear()
-            return
-        self._worker.forget()
-        with suppress(Unavailable):
-            self._shared.clear()
+        self._user.clear()
 
     def __len__(self) -> int:
-        if self._worker:
-            return self._worker.size()
-        status = self._shared.look()
-        return status.queued + status.foreign
+        return self._user.size()

@@ -32,7 +32,8 @@ _POLL, _SOON = 0.1, 0.02
 
 
 class Worker:
-    def __init__(self, crawler: Crawler, entries: Entries, shared: SharedQueue) -> None:
+    def __init__(self, entries: Entries, shared: SharedQueue) -> None:
+        crawler: Crawler = entries.crawler
         self._crawler, self._entries, self._shared = crawler, entries, shared
         self._seam = seam = SchedulerSeam(crawler)
         self._run = run = runtime_of(crawler)
@@ -146,6 +147,8 @@ class Worker:
         if (error := shared.error) and not self._was_lost:
             cause = printable(f"{type(error).__name__}: {error}")
             message = f"Lost the queue's Redis ({cause}). New requests wait in memory for it."
+            if "maxmemory" in cause:
+                message += " It is full, and the crawl stands still until you raise maxmemory."
             self._log(logging.WARNING, message)
         elif self._was_lost and not error:
             self._log(logging.INFO, "The queue's Redis is back.")
@@ -219,8 +222,10 @@ class Worker:
     def _stayed_open(self) -> None:
         self._shared.progress_at = monotonic()
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._claims.forget()
+        with suppress(Unavailable):
+            self._shared.clear()
 
     def _closed(self) -> None:
         self._claims.close()
