@@ -74,9 +74,8 @@ class Runtime:
         )
         self.transfers = Transfers(crawler, engine, lifetime)
         self.fetcher = Fetcher(crawler, targets, lifetime, recorder)
-        # A crawl that is being recorded needs robots.txt in its own HTTP cache.
-        is_alone = not sharing.is_remote and crawler.settings.getbool("HTTPCACHE_ENABLED")
-        source = SharedFetcher(self.fetcher, None if is_alone else sharing, history, lifetime)
+        has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
+        source = SharedFetcher(self.fetcher, sharing, history, lifetime, has_http_cache)
         loader = Loader(crawler, source, driver, targets, lifetime, report, recorder, self._loaded)
         self.sites = Sites(loader, driver, engine, targets, lifetime, report)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)

@@ -291,3 +291,36 @@ def test_the_first_release_and_we_refresh_each_others_copies(serve, store, relea
     del site.hits[:]
     released(site.urls(3), {**store.settings, **STALE})
     assert sorted(set(site.pages)) == ["/p0", "/p1"]
+
+
+def test_one_failure_does_not_bring_an_old_copy_back(serve, folder):
+    site = serve([Reply("", 404), Reply("", 503), robots("Disallow: /")])
+    crawl([site.url("/a")], folder)
+    assert crawl([site.url("/b")], {**folder, **STALE}).reasons == ["disallow"]
+
+
+def test_nor_does_a_new_file_that_is_too_much_to_read(serve, folder):
+    site = serve([robots("Disallow:"), "User-agent: *\n" + "Disallow: /*a\n" * 9000])
+    crawl([site.url("/a")], folder)
+    assert crawl([site.url("/b")], {**folder, **STALE}).reasons == ["unreachable"]
+
+
+def test_a_home_page_in_place_of_the_file_is_not_kept_for_a_month(serve, store):
+    site = serve(Reply("<html><body>" + "<p>Welcome to the shop</p>" * 2000))
+    crawl([site.url()], store.settings)
+    assert 86_000 < store.client.ttl(store.ours("robots")[0]) <= 86_400
+
+
+def test_with_an_http_cache_too(serve, folder, tmp_path):
+    site = serve([OLD, OLD, NEW, Reply("", 503)])
+    cache = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path / "cache")}
+    crawl([site.url("/warm")], folder)
+    crawl([site.url("/a")], {**folder, **cache})
+    hits = len(site.hits)
+    assert crawl([site.url("/a"), site.url("/old")], cache).reasons == ["disallow"]
+    assert len(site.hits) == hits
+    settings = {**folder, **cache, **STALE, "REP_UNREACHABLE_WAIT": 0}
+    check_the_change(crawl([site.url("/b")], settings, Listening), site)
+    down = crawl([site.url("/c"), site.url("/new")], settings)
+    assert (down.urls, down.reasons) == ([site.url("/c")], ["disallow"])
+    assert not down.logged("has changed")

@@ -4,6 +4,8 @@ import json
 from hashlib import sha256
 
 from ...policy.outcome import Answer, Document, Outcome
+from ...protocol import text
+from ...protocol.markup import unwrap
 from .decompress import read_body
 
 KEPT_FOR = 30 * 86400.0
@@ -12,6 +14,7 @@ KEPT_FOR = 30 * 86400.0
 SHARED = (Outcome.RULES, Outcome.ABSENT)
 """A 401, a 403 or a failure may be one worker's proxy or name, and must not shut a site for all."""
 
+_SMALL = 20_000
 _FIELDS = {
     "url": str,
     "time": float,
@@ -25,6 +28,12 @@ _OPTIONAL = ("etag", "last_modified")
 
 def body_of(answer: Answer) -> bytes:
     return answer.body if answer.outcome is Outcome.RULES else b""
+
+
+def life_of(answer: Answer, ttl: float) -> float:
+    """Many sites answer with their home page, which is large and has no rules to keep."""
+    is_a_page = len(body_of(answer)) > _SMALL and unwrap(text.decode(answer.body)) is None
+    return ttl if is_a_page else max(ttl, KEPT_FOR)
 
 
 def encode(answer: Answer, life: float, worker: str) -> bytes:

@@ -34,6 +34,8 @@ from .site import Copy, Site
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 
 _READ_IN_A_THREAD = 50_000
+_BEFORE_AN_OLD_COPY = 3.0
+"""Seconds of retrying before a stored copy stands. It may be weeks old."""
 
 
 OnLoad = Callable[[Site, Answer, Request], Awaitable[None]]
@@ -119,7 +121,7 @@ class Loader:
         if copy is site.rules:
             self._driver.inherit_pace(target)
         reading = await self._read(load, await self._fetch(load, stale))
-        before = copy.snapshot
+        before = None if reading.answer.replayed else copy.snapshot
         if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
             self._record(load, reading)
             await self._announce(load, reading, before)
@@ -139,7 +141,7 @@ class Loader:
 
     async def _fall_back_on(self, load: Load, stale: list[_Reading], answer: Answer) -> None:
         """A stored copy past its lifetime paces the refresh, and stands if that fails."""
-        if load.copy.is_good or load.copy.replay:
+        if load.copy.is_good:
             return
         reading = await self._read(load, answer)
         if reading.snapshot.access is not Access.UNREACHABLE:
@@ -188,13 +190,14 @@ class Loader:
             on_stale = partial(self._fall_back_on, load, stale)
             answer = await self._source.fetch(target, route, errand, on_stale, fresh=fresh)
             failures, failed_at = failures + 1, min(failed_at, monotonic())
-            if answer.outcome not in limits or stale or self._lifetime.closing:
+            if answer.outcome not in limits or self._lifetime.closing:
                 return answer
             if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
                 if failures > self._scrapys_retries:
                     return answer
                 continue
-            left = failed_at + limits[answer.outcome] - monotonic()
+            limit = min(limits[answer.outcome], _BEFORE_AN_OLD_COPY if stale else inf)
+            left = failed_at + limit - monotonic()
             if left <= (asked := answer.retry_after or 0):
                 return answer
             if route.meta.get("proxy"):

@@ -26,13 +26,14 @@ class SharedFetcher:
     def __init__(
         self,
         fetcher: Fetcher,
-        sharing: Sharing | None,
+        sharing: Sharing,
         history: Sharing | None,
         lifetime: Lifetime,
+        has_http_cache: bool,
     ) -> None:
         self._fetcher, self._sharing, self._history = fetcher, sharing, history
         self._lifetime = lifetime
-        self._started = monotonic()
+        self._started, self._has_http_cache = monotonic(), has_http_cache
 
     async def fetch(
         self, target: Target, route: Route, errand: Errand, on_stale: OnStale, *, fresh: bool
@@ -53,7 +54,7 @@ class SharedFetcher:
         lease = f"fetching:{target.origin if document is Document.ROBOTS else key}"
         copy, is_current, wait = None, False, inf
         try:
-            while sharing:
+            while True:
                 found, wait = await sharing.ask(Get(key), Take(lease, LEASE))
                 copy = found and copies.decode(found[0], found[1], document, policy.max_size)
                 is_current = bool(copy and self._is_current(copy, found[0], policy.cache_ttl))
@@ -74,17 +75,18 @@ class SharedFetcher:
             if copy and is_current:
                 return copy
             answer = await (refresh() if wait else self._under_lease(refresh(), lease))
-            if sharing and answer.outcome in copies.SHARED and not answer.replayed:
-                life = max(policy.cache_ttl, copies.KEPT_FOR)
+            if answer.outcome in copies.SHARED and not answer.replayed:
+                life = copies.life_of(answer, policy.cache_ttl)
                 sharing.send(Put(key, life, copies.encode(answer, life, sharing.worker)))
             return answer
         finally:
-            if sharing and not wait:
+            if not wait:
                 sharing.send(Release(lease))
 
     def _is_current(self, copy: Answer, value: bytes, ttl: float) -> bool:
         """The store of a process is no second cache. It serves crawls that run side by side."""
-        assert self._sharing
+        if self._has_http_cache:  # a crawl that is being recorded needs the file in that cache
+            return False
         is_news = copy.age < monotonic() - self._started
         is_news = is_news and not copies.is_by(self._sharing.worker, value)
         return copy.age < lifetime(copy, ttl) and (is_news or self._sharing.is_remote)
@@ -94,7 +96,6 @@ class SharedFetcher:
 
         def renew() -> None:
             nonlocal cancel
-            assert self._sharing
             self._sharing.send(Renew(lease, LEASE))
             cancel = self._lifetime.later(BEAT, renew)
 

@@ -72,7 +72,8 @@ class Copy:
             first = min(max(policy.unreachable_wait, 1.0), FIRST_RECHECK)
             pause = max(doubled(first, self.failures, MAX_RECHECK), answer.retry_after or 0)
             self.expires_at = now + max(min(pause, ttl), 1.0)
-            if self.is_good:
+            # A file that came, but is too much to read, has replaced the old one all the same.
+            if self.is_good and answer.outcome is not Outcome.RULES:
                 return False
         else:
             self.expires_at = now + lifetime(answer, ttl) - answer.age
