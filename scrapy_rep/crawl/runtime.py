@@ -26,6 +26,7 @@ from .recorder import Recorder
 from .replies import Replies
 from .rewriting.merges import Merges
 from .rewriting.rewriter import Rewriter
+from .robots.changes import Changes
 from .robots.fetch import Fetcher
 from .robots.loading import Loader
 from .robots.shared import SharedFetcher
@@ -76,7 +77,10 @@ class Runtime:
         self.fetcher = Fetcher(crawler, targets, lifetime, recorder)
         has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
         source = SharedFetcher(self.fetcher, sharing, history, lifetime, has_http_cache)
-        loader = Loader(crawler, source, driver, targets, lifetime, report, recorder, self._loaded)
+        changes = Changes(crawler, sharing, targets)
+        loader = Loader(
+            crawler, source, changes, driver, targets, lifetime, report, recorder, self._loaded
+        )
         self.sites = Sites(loader, driver, engine, targets, lifetime, report)
         shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
         self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)

@@ -324,3 +324,11 @@ def test_with_an_http_cache_too(serve, folder, tmp_path):
     down = crawl([site.url("/c"), site.url("/new")], settings)
     assert (down.urls, down.reasons) == ([site.url("/c")], ["disallow"])
     assert not down.logged("has changed")
+
+
+def test_a_change_is_told_to_a_robot_that_did_not_fetch_it(serve, lasting):
+    site = serve([OLD, OLD + robots("User-agent: b; Disallow: /")])
+    a, b = ({**lasting, "ROBOTSTXT_USER_AGENT": name} for name in "ab")
+    runs = [crawl([site.url()], settings) for settings in (b, {**a, **STALE}, b, b)]
+    assert [run.stats.get("rep/robots_changed", 0) for run in runs] == [0, 0, 1, 0]
+    assert site.robots_fetches == 2

@@ -11,7 +11,6 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from ...policy.ai_crawlers import ban_that_misses_us
-from ...policy.changes import change_for
 from ...policy.judgement import Judged, judge
 from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome
 from ...policy.snapshot import Access, Snapshot
@@ -21,12 +20,12 @@ from ...politeness.origins import Origin
 from ...protocol.lines import Line
 from ...protocol.rules import Verdict
 from ...reporting.log import Report
-from ...signals import robots_changed
 from ..driver import Driver
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Threads
 from ..recorder import Recorder
 from ..targets import Targets
+from .changes import Changes
 from .fetch import Errand
 from .shared import SharedFetcher
 from .site import Copy, Site
@@ -65,6 +64,7 @@ class Loader:
         self,
         crawler: Crawler,
         source: SharedFetcher,
+        changes: Changes,
         driver: Driver,
         targets: Targets,
         lifetime: Lifetime,
@@ -75,7 +75,7 @@ class Loader:
         self._recorder = recorder
         self._source, self._driver, self._frontier = source, driver, driver.frontier
         self._targets, self._lifetime, self._report = targets, lifetime, report
-        self._on_load, self._signals = on_load, crawler.signals
+        self._on_load, self._changes = on_load, changes
         self._reader = Threads(lifetime)
         retries = crawler.settings.getbool("RETRY_ENABLED")
         self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
@@ -122,6 +122,9 @@ class Loader:
             self._driver.inherit_pace(target)
         reading = await self._read(load, await self._fetch(load, stale))
         before = None if reading.answer.replayed else copy.snapshot
+        seen = copy is site.rules and await self._changes.seen_before(target, reading.answer)
+        if seen and (stale or not before):
+            before = (await self._read(load, seen)).snapshot
         if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
             self._record(load, reading)
             await self._announce(load, reading, before)
@@ -163,20 +166,12 @@ class Loader:
             site.tdmrep_ban = None
             if copy.is_good:
                 self.set_floor(origin, judged, visited_at)
-            if before and {before.access, snapshot.access} <= {Access.RULES, Access.ABSENT}:
-                self._compare(site, before, judged)
+            if before:
+                self._changes.tell(site, before, judged)
         site.report.loaded(answer, snapshot, voided)
         if ai_ban:
             site.report.bans_ai_crawler(ai_ban)
         await self._on_load(site, answer, request)
-
-    def _compare(self, site: Site, before: Snapshot, now: Judged) -> None:
-        assert now.snapshot
-        old, new = before.robots, now.snapshot.robots
-        is_same = before.sha256 == now.snapshot.sha256
-        if not is_same and (change := change_for(old, new, now.robot, now.policy)):
-            site.report.changed(change)
-            self._signals.send_catch_log(robots_changed, origin=site.origin, old=old, new=new)
 
     async def _fetch(self, load: Load, stale: list[_Reading]) -> Answer:
         origin, _, copy, target, errand, _, is_patient = load

@@ -78,10 +78,20 @@ class SharedFetcher:
             if answer.outcome in copies.SHARED and not answer.replayed:
                 life = copies.life_of(answer, policy.cache_ttl)
                 sharing.send(Put(key, life, copies.encode(answer, life, sharing.worker)))
+                if copy and sharing.is_remote and document is Document.ROBOTS:
+                    self._keep_replaced(copy, answer)
             return answer
         finally:
             if not wait:
                 sharing.send(Release(lease))
+
+    def _keep_replaced(self, copy: Answer, answer: Answer) -> None:
+        """Other robots have yet to hear what has changed."""
+        if copy.body != answer.body and (old := digest(copy.body)) != digest(
+            copies.body_of(answer)
+        ):
+            value = copies.encode(copy, copies.KEPT_FOR, self._sharing.worker)
+            self._sharing.send(Put(f"was:{old}", copies.KEPT_FOR, value))
 
     def _is_current(self, copy: Answer, value: bytes, ttl: float) -> bool:
         """The store of a process is no second cache. It serves crawls that run side by side."""
