@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ...policy.settings import Policy
 from ...protocol.text import printable
-from .findings import Crawl, Disagreement, Gap, Problem, Record, Witness
+from .findings import Crawl, Disagreement, Gap, How, Problem, Record, Witness
 from .gaps import Gaps, Visit
 from .reader import Entry, crawls_in, entries, invalid
 from .stored import StoredFiles
@@ -121,8 +121,10 @@ class TrailChecker:
         if "page" in record:
             return
         goes_on = policy.dry_run or (record["allowed"] and not record["moved_to"])
-        if "response_to" in record or (goes_on and not crawl.is_chained):
-            self._witness.obtained(record["url"], judged.robot, judged)
+        if "response_to" in record:
+            self._witness.obtained(record["url"], judged.robot, judged, How.LANDED)
+        elif goes_on and not crawl.is_chained:
+            self._witness.obtained(record["url"], judged.robot, judged, How.ALLOWED)
         elif goes_on:
             traffic.decided(record, judged)
 

@@ -1,6 +1,7 @@
 """What reading a trail can turn up."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ...policy.judgement import Judged
@@ -61,14 +62,27 @@ class Gap(NamedTuple):
     other_crawl: int
 
 
+class How(Enum):
+    """How a crawl came by a page."""
+
+    SENT = auto()
+    STRAY = auto()
+    """It was sent with no decision, and with no robots.txt at hand to judge it by."""
+    CACHED = auto()
+    LANDED = auto()
+    """A browser or an API followed a redirect to it."""
+    ALLOWED = auto()
+    """That is all that version 1 knows."""
+
+
 class Witness:
     """Is told what a trail holds, as that is checked."""
 
     def decided(self, record: Record, judged: Judged) -> None:
         """*judged* has no decision for an exempt request."""
 
-    def obtained(self, url: str, robot: str, judged: Judged | None) -> None:
-        """A page was asked for, or taken from the HTTP cache. In version 1: it was allowed."""
+    def obtained(self, url: str, robot: str, judged: Judged | None, how: How) -> None:
+        pass
 
     def happened(self, record: Record) -> None:
         """Any other record. An answer has the ``url`` and ``document`` of its request."""

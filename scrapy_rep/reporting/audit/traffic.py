@@ -9,7 +9,7 @@ from ...policy.judgement import BANS, VISIT_TIME, Decision, Judged, judge, judge
 from ...policy.outcome import Document
 from ...protocol.lines import CRAWL_DELAY
 from ...protocol.text import printable
-from .findings import Disagreement, Record, Witness
+from .findings import Disagreement, How, Record, Witness
 from .gaps import Visit
 from .sites import site_of
 from .stored import StoredFiles
@@ -82,8 +82,7 @@ class Traffic:
         elif kind == "unsent":
             leaves = [self._leaves.pop(number, None) for number in record["decisions"]]
             if record["cached"] and leaves and (leave := leaves[-1]):
-                self._witness.happened({"event": "cached", "url": leave.url})
-                self._witness.obtained(leave.url, leave.judged.robot, leave.judged)
+                self._witness.obtained(leave.url, leave.judged.robot, leave.judged, How.CACHED)
         elif kind == "file":
             self._file(record)
 
@@ -120,10 +119,12 @@ class Traffic:
 
         self._counts["sent"] += 1
         if "document" not in record:
-            self._witness.obtained(url, robot, judged)
             is_exempt = not judged.decision if judged else not (numbers or found)
             self._counts["exempt"] += is_exempt
             self._counts["unjudged"] += not (judged or is_exempt)
+            self._witness.obtained(
+                url, robot, judged, How.SENT if judged or is_exempt else How.STRAY
+            )
         if len(leaves) < len(numbers) and min(numbers) > self._forgotten:
             raise Disagreement(f"{printable(url)} was sent, though no decision lets it go")
         for it in filter(None, found):
