@@ -37,8 +37,8 @@ def crawls_in(root: Path) -> list[Crawl]:
     for path in root.iterdir():
         if named := _OF_A_CRAWL(path.name):
             name = named[1] or named[2]
-            crawl = found.setdefault(name, Crawl(name, CrawlFiles.of(root, name), False))
-            crawl.is_chained = crawl.is_chained or path != crawl.files.decisions
+            files = CrawlFiles.of(root, name)
+            found[name] = Crawl(name, files, files.head.exists() or files.events.exists())
         elif path.suffix == ".jsonl":  # version 1 gave no meaning to a file's name
             files = CrawlFiles.of(root, path.stem)._replace(decisions=path)
             found[f"/{path.name}"] = Crawl(path.stem, files, False)
@@ -97,7 +97,7 @@ def _chained(crawl: Crawl) -> Iterator[Entry | Problem]:
             )
         if place > count:
             count, crawl.last_hash = place, printable(str(record.get("hash")), 64)
-        if head and place == promised and crawl.last_hash != head[1]:
+        if head and place == promised and crawl.last_hash != head[1] and _head(files.head) == head:
             yield Problem(entry.where, f"it is not the record that {files.head.name} names")
         has_ended = has_ended or record.get("event") == "end"
         yield entry
