@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from asyncio import Future
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from time import time
 from typing import Any, NamedTuple
@@ -53,6 +53,9 @@ class Fetched(NamedTuple):
     robots: Answer
     tdmrep: Answer | None = None
     """Where it bears on the purpose, and robots.txt does not shut the site just now."""
+
+
+_Keep = Callable[[str, Fetched], object]
 
 
 class Project:
@@ -126,21 +129,29 @@ class Project:
         return {origin: it.robots for origin, it in self.fetch_files(targets, False).items()}
 
     def fetch_files(self, targets: Sequence[Target], tdmrep: bool = True) -> dict[str, Fetched]:
-        """One attempt at each file, through the project's downloader middlewares."""
         answers: dict[str, Fetched] = {}
-        pending = iter({target.origin: target for target in targets}.values())
+        self.fetch_each(targets, answers.__setitem__, tdmrep)
+        return answers
+
+    def fetch_each(self, targets: Sequence[Target], keep: _Keep, tdmrep: bool = True) -> None:
+        """One attempt at each file, through the project's downloader middlewares."""
+        missing = {target.origin: target for target in targets}
+        pending = iter(list(missing.values()))
+
+        def arrived(origin: str, files: Fetched) -> None:
+            keep(origin, files)
+            del missing[origin]
 
         async def start(spider: Spider) -> AsyncIterator[Any]:
-            await _fetch_all(spider.crawler, pending, answers, tdmrep)
+            await _fetch_all(spider.crawler, pending, arrived, tdmrep)
             return
             yield
 
         self._spider_class.start = start
         failures = run_crawl(self._spider_class, self._crawl_settings())
-        if failures or any(target.origin not in answers for target in targets):
+        if failures or missing:
             cause = failures[0].getErrorMessage() if failures else "interrupted"
             raise BadInput(f"could not fetch robots.txt: {cause}")
-        return answers
 
     def _crawl_settings(self) -> Settings:
         settings = self._settings.copy()
@@ -157,7 +168,7 @@ class Project:
 
 
 async def _fetch_all(
-    crawler: Crawler, pending: Iterator[Target], answers: dict[str, Fetched], tdmrep: bool
+    crawler: Crawler, pending: Iterator[Target], keep: _Keep, tdmrep: bool
 ) -> None:
     run = runtime_of(crawler)
     assert run
@@ -169,7 +180,7 @@ async def _fetch_all(
                 if tdmrep and needs_tdmrep(target.policy):
                     files = files._replace(tdmrep=await _fetch_tdmrep(run, target, files.robots))
                 if not run.lifetime.closing:
-                    answers[target.origin] = files
+                    keep(target.origin, files)
         finally:
             done.fire()
 
