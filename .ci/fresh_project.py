@@ -41,11 +41,14 @@ def main(folder: Path) -> None:
         # Scrapy's own middleware would fetch the first, and the second with its parameter.
         urls = [site.origin + "/norobots/index.html", site.origin + "/product.html?sid=1"]
         (folder / "fresh" / "spiders" / "fresh.py").write_text(SPIDER.format(urls))
-        crawl = scrapy("crawl", "fresh", cwd=folder)
+        crawl = scrapy("crawl", "fresh", "-s", "REP_AUDIT_DIR=audit", cwd=folder)
         assert [path for _, path in site.visits] == ["/robots.txt", "/product.html"], crawl.stderr
         check = scrapy("robots", "check", "--json", urls[0], cwd=folder)
         assert (check.returncode, json.loads(check.stdout)["line"]) == (1, 2), check.stderr
-    print(f"{folder.name}: the crawl and the check work")
+    report = scrapy("robots", "report", "audit", cwd=folder)
+    assert report.returncode == 0, report.stderr
+    assert "The record verifies" in (folder / "report.html").read_text()
+    print(f"{folder.name}: the crawl, the check and the report work")
 
 
 if __name__ == "__main__":

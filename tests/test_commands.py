@@ -127,6 +127,11 @@ def test_check_says_what_became_of_robots_txt(serve, command):
         (["lint", "."], "cannot read"),
         (["audit", "."], "no audit trail"),
         (["audit", "missing"], "not a folder"),
+        (["audit", ".", "--hash", "abc"], "64 hexadecimal digits"),
+        (["audit", ".", "-o", "a.html"], "only report takes --output"),
+        (["recheck"], "needs one folder"),
+        (["report", ".", "-o", "missing/a.html"], "cannot write missing/a.html"),
+        (["report", ".", "-o", "robots.txt"], "name of an HTML file"),
     ],
 )
 def test_bad_usage(command, args, cause):

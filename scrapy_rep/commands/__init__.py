@@ -6,14 +6,23 @@ from importlib import import_module
 from scrapy.commands import ScrapyCommand
 from scrapy.exceptions import UsageError
 
-_ACTIONS = ("check", "plan", "lint", "history", "audit")
+_ACTIONS = ("check", "plan", "lint", "history", "audit", "recheck", "report")
+_ONLY_FOR = {
+    "sitemap": ("plan",),
+    "hash": ("audit", "recheck", "report"),
+    "output": ("report",),
+    "site": ("report",),
+}
 
 
 class RobotsCommand(ScrapyCommand):
     requires_crawler_process = False
 
     def syntax(self) -> str:
-        return "check [URL ...] | plan [URL ...] | lint FILE|URL | history URL | audit DIR"
+        return (
+            "check [URL ...] | plan [URL ...] | lint FILE|URL | history URL | audit DIR"
+            " | recheck DIR | report DIR"
+        )
 
     def short_desc(self) -> str:
         return "Check URLs against robots.txt, plan a crawl, lint a file, or verify an audit trail"
@@ -25,7 +34,9 @@ class RobotsCommand(ScrapyCommand):
             " its time."
             " lint: list a file's faults, and the rules on which first and longest match disagree."
             " history: show the versions of a site's robots.txt that REP_STORE_DIR has."
-            " audit: summarise a REP_AUDIT_DIR and judge its records again."
+            " audit: summarise a REP_AUDIT_DIR and verify it."
+            " recheck: list the URLs in it that were fetched and are refused today."
+            " report: write it up as one HTML file."
             " Exits 0 if clean, 1 for a refusal or a finding, 2 for bad usage or unreadable input."
         )
 
@@ -44,7 +55,14 @@ class RobotsCommand(ScrapyCommand):
         parser.add_argument(
             "--hash",
             action="append",
-            help="audit: the last hash from a crawl's log, which must be there (may be repeated)",
+            help="the last hash from a crawl's log, which must be in the trail (may be repeated)",
+        )
+        parser.add_argument("-o", "--output", metavar="FILE", help="report: default report.html")
+        parser.add_argument(
+            "--site",
+            action="append",
+            metavar="HOST",
+            help="report: only this host and its subdomains (may be repeated)",
         )
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
 
@@ -53,8 +71,10 @@ class RobotsCommand(ScrapyCommand):
             raise UsageError(f"unknown option {unknown[0]!r}", print_help=False)
         if not args or args[0] not in _ACTIONS:
             raise UsageError(f"expected one of {', '.join(_ACTIONS)}", print_help=False)
-        if opts.sitemap and args[0] != "plan":
-            raise UsageError("only plan takes --sitemap", print_help=False)
+        for option, actions in _ONLY_FOR.items():
+            if getattr(opts, option) and args[0] not in actions:
+                takers = f"{', '.join(actions)} take{'s' * (len(actions) == 1)}"
+                raise UsageError(f"only {takers} --{option}", print_help=False)
         from .output import run_action
 
         assert self.settings is not None

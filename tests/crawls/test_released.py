@@ -88,6 +88,22 @@ def test_its_trail_with_a_purpose_verifies_by_what_it_knew(serve, tmp_path, rele
     assert checker.by_site == {site.origin: {"purpose": 1, "allowed": 2}}
 
 
+def test_its_trail_is_read_alone_and_beside_a_new_one(serve, tmp_path, released):
+    site, folder, output = serve("Disallow: /old0"), tmp_path / "audit", tmp_path / "report.html"
+    released(site.urls(3, "/old"), {"REP_AUDIT_DIR": folder})
+    site.routes["/robots.txt"] = robots("Disallow: /old0; Disallow: /old1")
+    for records, verdict in ((3, "The decisions verify"), (4, "The record verifies")):
+        if records == 4:
+            crawl([site.url("/new")], {"REP_AUDIT_DIR": folder})
+        done = scrapy_command("robots", "audit", folder)
+        assert (done.returncode, f"{records} records; all agree" in done.stdout) == (0, True)
+        done = scrapy_command("robots", "recheck", folder, "--json")
+        assert (done.returncode, json.loads(done.stdout)["url"]) == (1, site.url("/old1"))
+        assert scrapy_command("robots", "report", folder, "-o", output).returncode == 0
+        html = output.read_text()
+        assert all(text in html for text in (verdict, "an older kind of record", "/old0</code>"))
+
+
 @pytest.mark.parametrize("leader", ["old", "new"])
 def test_its_workers_share_a_fleet_with_ours(serve, store, released, leader):
     site = serve("Crawl-delay: 0.2; Disallow: /no")

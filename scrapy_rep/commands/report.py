@@ -1,0 +1,70 @@
+"""``scrapy robots report``: an audit trail as one HTML file."""
+
+import os
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+from scrapy.settings import Settings
+
+from ..policy.targets import host_of
+from ..protocol.text import printable
+from ..reporting.html.facts import Facts
+from ..reporting.html.page import render
+from ..reporting.words import counted
+from .output import CLEAN, FOUND, BadInput, as_typed, note, print_json
+from .trail import checked
+
+_OF_A_TRAIL = (".jsonl", ".json", ".txt")
+
+
+def run(args: list[str], opts: Namespace, settings: Settings) -> int:
+    output = _output(opts.output or "report.html")
+    facts = Facts({_host(site) for site in opts.site or ()})
+    with closing(facts.tally), checked("report", args, opts, facts) as (checker, listed, problems):
+        facts.tally.flush()
+        if facts.hosts and not facts.tally.sites_with("count"):
+            raise BadInput(f"the trail has no request for {', '.join(sorted(facts.hosts))}")
+        _write(output, render(facts, checker, listed, problems))
+    unfinished = len(checker.unfinished)
+    if opts.json:
+        print_json({"file": str(output), "problem_count": problems, "unfinished": unfinished})
+    else:
+        print(f"Wrote {printable(str(output), 1000)}")
+    if problems:
+        note(f"the trail does not verify ({counted(problems, 'problem')}), and the report says so")
+    elif unfinished:
+        note(f"{counted(unfinished, 'crawl')} unfinished, and the report says so")
+    return FOUND if problems else CLEAN
+
+
+def _output(name: str) -> Path:
+    """Faults show before a long trail is read."""
+    path = Path(name)
+    if name == "-" or path.suffix in _OF_A_TRAIL or (path.exists() and not path.is_file()):
+        raise BadInput(f"-o takes the name of an HTML file, such as report.html, not {name}")
+    if not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
+        raise BadInput(f"cannot write {name}: {path.parent} is no folder that can be written")
+    return path
+
+
+def _host(site: str) -> str:
+    try:
+        host = host_of(site if "//" in site else f"//{site}")
+    except ValueError:
+        host = ""
+    if not host:
+        raise BadInput(f"--site takes a host name, such as example.com, not {as_typed(site)}")
+    return host
+
+
+def _write(path: Path, html: str) -> None:
+    """An earlier report stays until the new one is whole."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(html, "utf-8", "backslashreplace")
+        partial.replace(path)
+    except OSError as error:
+        raise BadInput(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,198 @@
+"""``scrapy robots report`` and ``recheck``, on the trails of real crawls."""
+
+import json
+import re
+import shutil
+
+import pytest
+from parsel import Selector
+
+from benchmarks.report import write_trail
+from scrapy_rep.reporting.audit.checker import TrailChecker
+from scrapy_rep.reporting.html import page, tally
+from scrapy_rep.reporting.html.facts import Facts
+
+from .conftest import needs
+from .crawling import crawl, scrapy_command
+from .servers import Reply, Server, robots
+from .trails import forge, in_order
+
+IN_RULE = "<img/src=x/onerror=alert(1)>"
+IN_URL = "<script>alert(2)</script>"
+IN_AGENT = 'Bot/1 "><svg onload=alert(3)>'
+IN_HEADER = "</code><iframe src=x>"
+FILE = robots(
+    f"Disallow: /no; Allow: /*{IN_RULE}; Allow: /a; Crawl-delay: 0.05; # \u202e{{{{7*7}}}}"
+)
+TDMREP = "/.well-known/tdmrep.json"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trail")
+    art = Reply(headers={"X-Robots-Tag": f"noai, {IN_HEADER}", "Content-Signal": "search=no"})
+    shop = Server(Reply(FILE), {"/art": art, TDMREP: Reply("", 404)}, "shop.test")
+    long = "".join(f"Disallow: /section-{number}/;" for number in range(500))
+    blog, gone = Server(long, host="blog.test"), Server(host="gone.test")
+    marked = {"url": shop.url(f"/no{IN_URL}"), "meta": {"verbatim_url": True}}
+    requests = [marked, *map(shop.url, ("/a?key=secret", "/art", "/b")), gone.url("/a")]
+    requests += [blog.url("/section-300/a"), blog.url("/a"), {"url": blog.url("/b")}]
+    requests[-1]["meta"] = {"dont_obey_robotstxt": True}
+    sites = {"shop.test": {"REP_PURPOSE": "ai-train"}}
+    crawl(requests, {"REP_AUDIT_DIR": folder, "USER_AGENT": IN_AGENT, "REP_SITES": sites})
+    assert [len(site.hits) for site in (shop, blog, gone)] == [5, 3, 2]
+    yield folder, shop, blog, gone
+    for server in (shop, blog, gone):
+        server.close()
+
+
+def report(folder, output, *options):
+    done = scrapy_command("robots", "report", folder, "-o", output, *options)
+    assert output.exists(), done.stderr
+    return done.returncode, Selector(output.read_text())
+
+
+def rendered(folder):
+    facts = Facts()
+    checker = TrailChecker(folder, facts)
+    problems = list(checker.problems())
+    return Selector(page.render(facts, checker, problems, len(problems)))
+
+
+def texts(selector, query):
+    return [it.xpath("normalize-space()").get() for it in selector.css(query)]
+
+
+def rows(selector, query):
+    return [texts(row, "td") for row in selector.css(query) if row.css("td")]
+
+
+def section(html, site):
+    return html.xpath("//section[h3=$origin]", origin=site.origin)
+
+
+def test_the_report_tells_what_happened(recorded, tmp_path):
+    folder, shop, blog, gone = recorded
+    status, html = report(folder, tmp_path / "report.html")
+    assert (status, texts(html, ".verdict h2")) == (0, ["The record verifies"])
+    assert texts(html, ".figures b") == ["3", "10", "2", "1"]
+    assert "The operator exempted 1 request from robots.txt." in texts(html, ".checks .warn")
+    assert rows(html, ".sites tr")[0][:5] == [shop.origin, "3", "2", "5", "0.05\xa0s"]
+    ours = section(html, shop)
+    assert len(ours.css("rect.kept")) == 4
+    assert rows(ours, ".file tr.allowed") == [["4", "Allow: /a", "Allowed 2, such as /a?key=…"]]
+    assert rows(ours, ".file tr.delay") == [["5", "Crawl-delay: 0.05", "Sets the delay"]]
+    assert rows(ours, ".pairs tr") == [["Obeyed for the declared purpose, AI training"]]
+    assert "No to AI training, in a response header" in texts(ours, "table")[-1]
+    listed = rows(section(html, blog), ".file tr")
+    assert ["302", "Disallow: /section-300/", "Refused 1: /section-300/a"] in listed
+    assert [row for row in listed if len(row) == 1] == [
+        ["292 lines left out"],
+        ["199 lines left out"],
+    ]
+    assert "The site has none (status 404)" in section(html, gone).get()
+    assert not re.search(f"key=secret|{folder}", html.get())
+
+
+def test_a_browser_shows_a_sites_markup_as_text_and_fetches_nothing(recorded, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    program = needs("chromium", found, "apt-get install chromium")
+    folder = shutil.copytree(recorded[0], tmp_path / "trail")
+    # Most versions of Scrapy escape such a URL before we see it.
+    text = json.dumps(in_order(folder)).replace(
+        IN_URL.replace("<", "%3C").replace(">", "%3E"), IN_URL
+    )
+    report(forge(folder, json.loads(text)), output := tmp_path / "report.html")
+    flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        # The page's policy against scripts must not be what saves it.
+        tab = browser.new_page(viewport={"width": 360, "height": 700}, bypass_csp=True)
+        seen = []
+        tab.on("request", lambda request: seen.append(request.url))
+        tab.on("dialog", lambda dialog: (seen.append(dialog.message), dialog.dismiss()))
+        tab.goto(output.as_uri())
+        shown = tab.inner_text("body")
+        assert [it in shown for it in (IN_RULE, IN_URL, IN_AGENT, r"\u202e{{7*7}}")] == [True] * 4
+        assert tab.locator("script, img, iframe, [onload], [onerror]").count() == 0
+        assert seen == [output.as_uri()]
+        assert tab.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_report_on_one_site_names_no_other(recorded, tmp_path):
+    status, html = report(recorded[0], tmp_path / "report.html", "--site", "BLOG.test")
+    assert (status, texts(html, "h3")) == (0, [recorded[2].origin])
+    assert not re.search(r"shop\.test|gone\.test", html.get())
+
+
+def test_a_trail_that_does_not_verify_is_reported_so(recorded, tmp_path):
+    folder = shutil.copytree(recorded[0], tmp_path / "trail")
+    whole = in_order(folder)
+    *_, before, last = [it for it in whole if "method" in it and "shop.test" in it["url"]]
+    last["clock"] = before["clock"] + 0.01
+    status, html = report(forge(folder, whole), tmp_path / "report.html")
+    assert (status, texts(html, ".verdict h2")) == (1, ["The record does not verify"])
+    assert len(html.css("rect.short")) == 1
+    assert texts(html, "li.bad") == ["1 request came sooner than the site's delay allows."]
+    assert "What was obeyed" not in texts(html, "h2")
+    assert str(tmp_path) not in html.get()
+    for site, listed in (("shop.test", 1), ("blog.test", 0)):
+        _, html = report(folder, tmp_path / "report.html", "--site", site)
+        assert (len(html.css(".verdict.bad")), len(html.css("li.bad"))) == (1, listed)
+    for stored in folder.glob("robots/*.txt"):
+        stored.unlink()
+    assert "The stored copy is missing." in texts(rendered(folder), "b")
+
+
+def test_a_large_report_says_what_it_left_out_and_counts_it_all(tmp_path, monkeypatch):
+    write_trail(str(tmp_path), 1500, 12, 3)
+    whole = rendered(tmp_path)
+    monkeypatch.setattr(page, "MAX_IN_FULL", 2)
+    monkeypatch.setattr(page, "BYTES_IN_BRIEF", 600)
+    monkeypatch.setattr(tally, "_BYTES_IN_MEMORY", 5000)
+    html = rendered(tmp_path)
+    brief = len(rows(html, ".sites tr")) - 2
+    [said] = texts(html, "#left-out")
+    assert "2 of the 12 sites are shown in full" in said
+    assert 0 < brief < 10 and f"For {brief} more" in said and f"last {10 - brief} are left" in said
+    assert texts(html, ".figures b") == texts(whole, ".figures b")
+    assert rows(html, ".sites tr") == rows(whole, ".sites tr")[: brief + 2]
+    assert not whole.css("#left-out")
+
+
+def test_recheck_lists_what_was_fetched_and_is_refused_today(recorded):
+    folder, shop, blog, gone = recorded
+
+    def recheck(*options):
+        before = len(shop.pages + blog.pages + gone.pages)
+        done = scrapy_command("robots", "recheck", folder, *options)
+        assert (shop.pages[-1], len(shop.pages + blog.pages + gone.pages)) == (TDMREP, before + 1)
+        return done
+
+    done = recheck()
+    assert (done.returncode, done.stdout) == (0, "5 fetched URLs on 3 sites: none now refused\n")
+    assert "1 exempt request left out" in done.stderr
+
+    shop.routes["/robots.txt"] = robots("User-agent: Bot; Disallow: /b; Disallow: /no")
+    shop.routes[TDMREP] = '[{"location": "/art", "tdm-reservation": 1}]'
+    blog.routes["/robots.txt"] = robots("Content-Signal: search=no; Crawl-delay: 999")
+    gone.routes["/robots.txt"] = Reply("", 503)
+    done = recheck()
+    assert (done.returncode, done.stdout.splitlines()) == (
+        1,
+        [
+            f"UNKNOWN  {gone.origin}  1 URL: robots.txt answered 503",
+            f'REFUSED  {shop.url("/art")}  purpose: tdmrep.json, "tdm-reservation: 1 for /art"',
+            f'REFUSED  {shop.url("/b")}  disallow: line 2, "Disallow: /b"',
+            "5 fetched URLs on 3 sites: 2 now refused, 1 unknown",
+        ],
+    )
+    options = ("--json", "--agent", "Other", "-sREP_PURPOSE=search")
+    done = scrapy_command("robots", "recheck", folder, *options)
+    found = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [(it["url"], it["reason"], it["agent"]) for it in found] == [
+        (blog.url("/a"), "purpose", "Other"),
+        (gone.url("/a"), "unreachable", "Other"),
+    ]
