@@ -1,4 +1,4 @@
-"""Crawls the example site with two spiders, and shows what the site and the crawler saw."""
+"""Crawls the example site with two spiders, shows what each side saw, and writes a report."""
 
 import json
 import subprocess
@@ -15,18 +15,22 @@ SPIDERS = {
     "defaults": "the add-on, in cautious mode",
     "tuned": "longest match, Noindex only marks, meta tags obeyed, purpose ai-train",
 }
+REPORTED, REPORT = "tuned", "report.html"
 
 
 def read(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def scrapy(*args: str) -> None:
+    command = [sys.executable, "-m", "scrapy.cmdline", *args]
+    subprocess.run(command, cwd=ROOT.parent, check=True, stdout=subprocess.DEVNULL)
+
+
 def show(site: Site, spider: str, folder: Path) -> None:
     site.visits.clear()
     options = ["-a", f"url={site.origin}/", "-O", f"{folder}/items.jl", "-L", "ERROR"]
-    options += ["-s", f"REP_AUDIT_DIR={folder}"]
-    command = [sys.executable, "-m", "scrapy.cmdline", "crawl", spider, *options]
-    subprocess.run(command, cwd=ROOT.parent, check=True)
+    scrapy("crawl", spider, *options, "-s", f"REP_AUDIT_DIR={folder}")
     marks = {item["url"]: item.get("marks", []) for item in read(folder / "items.jl")}
     decisions = read(next(folder.glob("decisions-*.jsonl")))
 
@@ -55,7 +59,10 @@ def main() -> None:
         for spider in SPIDERS:
             with TemporaryDirectory() as folder:
                 show(site, spider, Path(folder))
+                if spider == REPORTED:
+                    scrapy("robots", "report", folder, "-o", str(Path(REPORT).absolute()))
         site.shutdown()
+    print(f"\nOpen {REPORT} for a report on the crawl of {REPORTED}.")
 
 
 if __name__ == "__main__":

@@ -88,10 +88,11 @@ def test_the_page_on_opt_outs_shows_what_a_crawl_does(serve, tmp_path):
     assert sorted(error.message for error in result.errors) == sorted(shown)
 
 
-def test_the_demo_prints_what_the_readme_shows():
+def test_the_demo_prints_what_the_readme_shows(tmp_path):
     output = subprocess.check_output(
-        [sys.executable, ROOT / "example_project" / "demo.py"], text=True
+        [sys.executable, ROOT / "example_project" / "demo.py"], text=True, cwd=tmp_path
     )
+    assert "<h2>The record verifies</h2>" in (tmp_path / "report.html").read_text()
     shown = re.search(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
     gap = re.compile(r"gap of ([\d.]+) s")
     assert set(gap.sub("", shown).splitlines()) <= set(gap.sub("", output).splitlines())
