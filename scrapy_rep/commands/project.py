@@ -172,6 +172,7 @@ async def _fetch_all(
 ) -> None:
     run = runtime_of(crawler)
     assert run
+    await run.lifetime.wait(timeout=0)  # Scrapy installs its resolver only as the reactor starts
 
     async def work(done: Event) -> None:
         try:
