@@ -132,9 +132,10 @@ def splash(serve):
 
 
 @pytest.mark.promise
-def test_a_splash_request_keeps_its_pages_rules_and_pace(serve, splash):
+def test_a_splash_request_keeps_its_pages_rules_and_pace(serve, splash, tmp_path):
     site = serve("Disallow: /p0; Crawl-delay: 0.2; Clean-param: s; Nosnippet: /")
     settings = {**splash.settings, "DEFAULT_REQUEST_HEADERS": {"Authorization": "for Splash"}}
+    settings["REP_AUDIT_DIR"] = tmp_path
     result = crawl([url + "?s=1" for url in site.urls(4)], settings, Rendering)
     assert (site.robots_fetches, splash.paths) == (1, ["/render.html"] * 3)
     assert "Authorization" not in site.hits[0].headers
@@ -142,6 +143,9 @@ def test_a_splash_request_keeps_its_pages_rules_and_pace(serve, splash):
     assert result.reasons == ["disallow"]
     assert [page.directives.nosnippet for page in result.pages] == [True] * 3
     assert "rep/clean_param/rewritten" not in result.stats
+    done = scrapy_command("robots", "audit", tmp_path, "--json")
+    traffic = json.loads(done.stdout)["traffic"]
+    assert (done.returncode, traffic["sent"], traffic["gaps"]) == (0, 4, 3)
 
 
 @pytest.mark.parametrize("endpoint", ["render.html", "render.json"])
@@ -150,11 +154,12 @@ def test_meta_tags_count_in_what_splash_renders(serve, splash, endpoint):
     assert crawl([request], splash.settings, Rendering).pages[0].directives.noindex
 
 
-def test_splash_loads_the_url_in_its_arguments_and_that_is_what_is_judged(serve, splash):
+def test_splash_loads_the_url_in_its_arguments_and_that_is_what_is_judged(serve, splash, tmp_path):
     site = serve("Disallow: /no", {"/hop": redirect("/no/landed")})
     requests = [{"url": url, "args": {"url": site.url("/no")}} for url in (site.url("/yes"), None)]
     requests.append({"url": site.url("/hop"), "endpoint": "render.json"})
-    result = crawl(requests, splash.settings, Rendering)
+    result = crawl(requests, {**splash.settings, "REP_AUDIT_DIR": tmp_path}, Rendering)
+    assert scrapy_command("robots", "audit", tmp_path).returncode == 0
     assert (result.reasons, site.pages) == (["disallow"] * 3, ["/hop", "/no/landed"])
 
 
