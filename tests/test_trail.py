@@ -14,6 +14,7 @@ from scrapy import Request
 from scrapy_rep.policy.settings import FIELDS
 from scrapy_rep.reporting.audit import reader
 from scrapy_rep.reporting.audit.checker import TrailChecker
+from scrapy_rep.reporting.audit.findings import UnreadableTrail
 
 from .crawling import Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, Server, gaps, redirect, robots, wait_until
@@ -199,6 +200,17 @@ def test_the_same_tail_cut_from_both_files_is_unfinished_and_fails(copy):
     status, found = audit(copy)
     assert (status, len(found["unfinished"]), found["problem_count"]) == (1, 1, 1)
     assert "its tail was cut off" in found["problems"][0]["message"]
+    (copy / f"unfinished-{found['crawls'][0]['crawl']}.txt").touch()
+    assert "its tail was cut off" in problems(copy)[0]
+
+
+@pytest.mark.parametrize("key", ["version", "reading"])
+def test_a_changed_version_is_not_taken_for_a_later_release(copy, key):
+    whole, [log] = in_order(copy), copy.glob("events-*")
+    log.write_text(log.read_text().replace(f'"{key}": ', f'"{key}": 9', 1))
+    assert problems(copy)[0] == "the record was changed: it does not match its hash"
+    with pytest.raises(UnreadableTrail, match=f"{key} 9"):
+        problems(forge(copy, [whole[0] | {key: 9}, *whole[1:]]))
 
 
 def first(records, kind, url):

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from ...policy.settings import Policy
 from ...protocol.text import printable
-from .findings import Crawl, Disagreement, Gap, How, Problem, Record, Witness
+from .findings import Crawl, Disagreement, Gap, How, Problem, Record, UnreadableTrail, Witness
 from .gaps import Gaps, Visit
-from .reader import Entry, crawls_in, entries, invalid
+from .reader import Entry, crawls_in, entries, invalid, is_intact
 from .stored import StoredFiles
 from .traffic import Traffic
 from .verdicts import judged_again, policy_of, reading_of
@@ -91,6 +91,9 @@ class TrailChecker:
                 crawl.began = crawl.began or crawl.ended
             except Disagreement as problem:
                 yield Problem(entry.where, str(problem))
+            except UnreadableTrail:
+                if not crawl.is_chained or is_intact(entry.text):  # or it is told as a change
+                    raise
             except _MALFORMED as error:
                 yield invalid(entry.where, error)
             if not (done := self.records + self.counts["events"]) % _PROGRESS_EVERY:

@@ -51,6 +51,11 @@ def entries(crawl: Crawl) -> Iterator[Entry | Problem]:
     return _chained(crawl) if crawl.is_chained else _alone(crawl)
 
 
+def is_intact(line: str) -> bool:
+    hashed, _, rest = line.rpartition(HASH_KEY)
+    return rest == sha256(hashed.encode()).hexdigest() + '"}'
+
+
 def invalid(where: str, error: Exception) -> Problem:
     return Problem(where, f"not a valid record ({printable(f'{type(error).__name__}: {error}')})")
 
@@ -80,8 +85,7 @@ def _chained(crawl: Crawl) -> Iterator[Entry | Problem]:
         if head and count >= promised and _head(files.head) != head:
             return
         record, place = entry.record, _place(entry)
-        signed, _, rest = entry.text.rpartition(HASH_KEY)
-        if rest != sha256(signed.encode()).hexdigest() + '"}':
+        if not is_intact(entry.text):
             yield Problem(entry.where, "the record was changed: it does not match its hash")
             place = count + 1
         elif has_ended or place <= count or ("event" in record) != (entry.path is files.events):
@@ -103,7 +107,7 @@ def _chained(crawl: Crawl) -> Iterator[Entry | Problem]:
         yield entry
     if has_ended:
         yield from (Problem(where, "something follows the crawl's end") for where in crawl.torn)
-    elif not head and files.events in paths:
+    elif (not head or (not promised and count > 1)) and files.events in paths:
         yield Problem(str(files.events), "its tail was cut off: the crawl's end is missing")
     elif count < promised:
         yield Problem(str(files.events), f"its tail was cut off: {_span(count + 1, promised)} lost")
@@ -157,8 +161,10 @@ def _lines(crawl: Crawl, path: Path) -> Iterator[Entry | Problem]:
                     return
                 yield invalid(f"{path}:{number}", error)
                 continue
-            # Further on in a chain, the hash shows that it is a change and no other format.
-            if version not in (FIRST_VERSION, VERSION) and (number == 1 or not crawl.is_chained):
+            # In a chain, the hash tells another format from a change.
+            if version not in (FIRST_VERSION, VERSION) and (
+                not crawl.is_chained or is_intact(text)
+            ):
                 raise UnreadableTrail(
                     f"{path}:{number} has format version {printable(str(version))}; this release"
                     f" reads versions {FIRST_VERSION} and {VERSION}"
