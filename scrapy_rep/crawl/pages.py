@@ -23,6 +23,10 @@ _IS_IMAGE = re.compile(
     re.S,
 ).match
 
+_ESCAPED_LETTER = re.compile(
+    rb"&#(?:0{0,9}(?:45|6[5-9]|[7-9]\d|1[0-2]\d)(?!\d)|x0{0,9}(?:2d|[4-7][\da-f])(?![\da-f]))"
+).search
+
 _SOURCE_OF = {name: source for source in ON_PAGES for name in source.headers}
 _HEADERS = dict(zip(Headers(dict.fromkeys(_SOURCE_OF, "")), _SOURCE_OF, strict=True))
 """Each name by the spelling under which Scrapy keeps it."""
@@ -54,7 +58,8 @@ def _has_clue(markup: bytes) -> bool:
     if last < 0:
         return False
     end = markup.find(b"<", last + _MAX_TAG_LENGTH)
-    return any(map((markup[:end] if end > 0 else markup).__contains__, _CLUES))
+    tags = markup[:end] if end > 0 else markup
+    return any(map(tags.__contains__, _CLUES)) or bool(_ESCAPED_LETTER(tags))
 
 
 def _is_image(response: Response) -> bool:

@@ -91,6 +91,7 @@ AFTERWARDS = {
     "/tdm-lifted": (sends("tdm-reservation", "1", body=tdm_tag(0)), (), None),
     "/tdm-unset": (sends("tdm-reservation", "1", body=tdm_tag("no")), MINING, "header"),
     "/noai-tag": (meta("index, NoAI"), AI, "meta"),
+    "/noai-escaped": (meta("no&#97;&#x69;"), AI, "meta"),
     "/noai-named": (meta("noai", "ExampleBot"), AI, "meta"),
     "/noai-other": (meta("noai", "OtherBot"), (), None),
     "/noai-quoted": (f"<html><!-- {meta('noai')} --></html>", (), None),

@@ -62,6 +62,7 @@ def test_the_content_usage_header(value, expected):
     [
         ("content-signal", ["Search=yes,ai-train=no,use=reference"], "-ai-train search"),
         ("content-signal", ["ai-train=no, ai-train=yes", "ai-train=yes"], "-ai-train"),
+        ("content-signal", ['search=yes ai-train=no ai-input="no"'], "-ai-input -ai-train"),
         ("tdm-reservation", ["0", " 1"], "-ai-input -ai-train -tdm"),
         ("tdm-reservation", ["1, 1"], "-ai-input -ai-train -tdm"),
         ("tdm-reservation", ["0"], "ai-input ai-train tdm"),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..lines import CONTENT_SIGNAL, SIGNAL_FIELDS, Line
 from ..patterns import PatternIndex, is_pattern, specificity
-from .labels import LABELS, by_purpose
+from .labels import EARLY_LABELS, LABELS, by_purpose
 from .statements import HEADER, ROBOTS_TXT, Page, Statement, quoted
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ HEADERS = (CONTENT_SIGNAL.lower(),)
 
 _ANSWERS = {"yes": True, "y": True, "no": False, "n": False}
 _PREFERENCE = re.compile(r"([a-z][a-z0-9_.-]*)\s*=\s*([a-z]+)")
+_LOOSE_NO = re.compile(r"""(?<!\S)([a-z][a-z-]*)\s*=\s*["']?no?["']?(?!\S)""").findall
 
 
 def parse_signal(
@@ -35,6 +36,9 @@ def parse_signal(
         found = _PREFERENCE.fullmatch(item.strip())
         if not found or (found[1] in labels and found[2] not in _ANSWERS):
             readable = False
+            # Items that lack their commas, or have quotes, can still say no.
+            loose = _LOOSE_NO(item) if labels is not EARLY_LABELS else ()
+            said.update({label: False for label in loose if label in labels})
         elif found[1] in labels:
             said[found[1]] = _ANSWERS[found[2]] and said.get(found[1], True)
     return path, _answers(tuple(said.items())), readable
