@@ -200,3 +200,10 @@ def test_check_names_another_robots_group_and_how_it_is_read(command):
         '  why            also_obey: line 8, "Disallow: /", for Named',
         "  group          User-agent: Named (longest-match)",
     ]
+
+
+def test_check_judges_a_line_that_only_looks_like_two_columns(tmp_path):
+    (file := tmp_path / "robots.txt").write_text("User-agent: *\nDisallow: /Paris,%20F\n")
+    done = scrapy_command("robots", "check", "--file", file, stdin="/ok\n/Paris, France\n")
+    assert (done.returncode, done.stdout.count("REFUSED")) == (1, 1)
+    assert "line 2: more than one column" in done.stderr

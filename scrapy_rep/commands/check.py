@@ -3,9 +3,9 @@
 import sys
 from argparse import Namespace
 from dataclasses import replace
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from time import time
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
@@ -86,10 +86,14 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
 def _from_stdin() -> list[str]:
     if sys.stdin is None or sys.stdin.isatty():
         return []
-    given = list(entries(cast(BufferedReader, sys.stdin.buffer)))
-    if bad := next((entry for entry in given if entry.fault), None):
-        raise BadInput(f"standard input, line {bad.line}: {bad.fault}")
-    return [entry.text for entry in given]
+    data = sys.stdin.buffer.read()
+    lines, given = decode(data).split("\n"), []
+    for number, text, fault in entries(BufferedReader(BytesIO(data))):
+        if fault and number:  # a URL can look so, as with "Paris, France"
+            note(f"standard input, line {number}: {fault}; it is judged as one URL all the same")
+            text = lines[number - 1].strip()
+        given.append(text)
+    return given
 
 
 def _resolve(given: str, project: Project, offline: bool) -> tuple[str, Target]:
