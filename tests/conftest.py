@@ -40,6 +40,12 @@ def store(tmp_path):
     server.stop()
 
 
+@pytest.fixture
+def chromium():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    return needs("chromium", found, "apt-get install chromium")
+
+
 def needs(what, found, how):
     """Skip without a program, unless the run has promised to provide it."""
     if not found:

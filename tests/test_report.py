@@ -12,7 +12,6 @@ from scrapy_rep.reporting.audit.checker import TrailChecker
 from scrapy_rep.reporting.html import page, tally
 from scrapy_rep.reporting.html.facts import Facts
 
-from .conftest import needs
 from .crawling import crawl, scrapy_command
 from .servers import Reply, Server, robots
 from .trails import forge, in_order
@@ -94,11 +93,9 @@ def test_the_report_tells_what_happened(recorded, tmp_path):
     assert not re.search(f"key=secret|{folder}", html.get())
 
 
-def test_a_browser_shows_a_sites_markup_as_text_and_fetches_nothing(recorded, tmp_path):
+def test_a_browser_shows_a_sites_markup_as_text_and_fetches_nothing(recorded, tmp_path, chromium):
     from playwright.sync_api import sync_playwright
 
-    found = shutil.which("chromium") or shutil.which("chromium-browser")
-    program = needs("chromium", found, "apt-get install chromium")
     folder = shutil.copytree(recorded[0], tmp_path / "trail")
     # Most versions of Scrapy escape such a URL before we see it.
     text = json.dumps(in_order(folder)).replace(
@@ -107,7 +104,7 @@ def test_a_browser_shows_a_sites_markup_as_text_and_fetches_nothing(recorded, tm
     report(forge(folder, json.loads(text)), output := tmp_path / "report.html")
     flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=flags)
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
         # The page's policy against scripts must not be what saves it.
         tab = browser.new_page(viewport={"width": 360, "height": 700}, bypass_csp=True)
         seen = []

@@ -1,10 +1,7 @@
 """scrapy-playwright with a real Chromium."""
 
-import shutil
-
 import pytest
 
-from ..conftest import needs
 from ..crawling import REACTOR, crawl
 from ..servers import Reply, gaps, redirect
 
@@ -15,15 +12,13 @@ PAGE = Reply('<html><head><link rel="icon" href="data:,"></head><body>page</body
 
 
 @pytest.fixture
-def browser():
-    found = shutil.which("chromium") or shutil.which("chromium-browser")
+def browser(chromium):
     # Chromium must talk to nothing but the tests' servers.
     flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    program = needs("chromium", found, "apt-get install chromium")
     return {
         "DOWNLOAD_HANDLERS": {"http": HANDLER, "https": HANDLER},
-        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": program, "args": flags},
+        "PLAYWRIGHT_LAUNCH_OPTIONS": {"executable_path": chromium, "args": flags},
     }
 
 
