@@ -35,7 +35,7 @@ fuzz: $(VENV)/.ready
 	SEEDS=40 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
 
 clean:
-	rm -rf .venv .venv-* build dist *.egg-info
+	rm -rf .venv .venv-* build dist *.egg-info report.html
 
 .venv-demo/.ready: setup.cfg
 	$(call install,-e .)

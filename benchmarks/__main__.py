@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan, store
+from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan, report, store
 
 PARTS = (
     "engine",
@@ -15,6 +15,7 @@ PARTS = (
     "cpu",
     "opt-outs",
     "plan",
+    "report",
     "cache",
     "waiting",
     "broad",
@@ -54,6 +55,7 @@ def main() -> None:
         "cpu": crawls.cpu_per_page,
         "opt-outs": opt_outs.compare,
         "plan": plan.growth,
+        "report": report.growth,
         "cache": crawls.memory_over_origins,
         "waiting": broad.beside_waiting_hosts,
         "broad": broad.paced_hosts,
