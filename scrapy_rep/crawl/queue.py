@@ -107,7 +107,7 @@ class RepPriorityQueue(QueuesByKey):
         return None if is_crowding and run and run.engine.is_busy(1 - _KEPT_FOR_TURNS) else queue
 
     def _others_wait(self) -> bool:
-        return self._frontier.waiters.snoozed > 0
+        return bool(self._frontier.waiters.snoozed or self._frontier.waiters.aside)
 
     def _tell(self, event: Any, *arguments: Any) -> Any:
         return self._run.driver.tell(event, *arguments) if self._run else event(*arguments, 0.0)
