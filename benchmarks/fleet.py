@@ -10,6 +10,8 @@ from .server import FREE, SLOW, local_redis, serving
 from .worker import ADD_ON, run
 
 SECONDS, LATENCY = 30, 0.1
+BESIDE_SITES = 100
+"""Each worker adds the reply time to its first three gaps, so a short run overstates the mean."""
 OURS, THEIRS = "scrapy_rep.RepRedisQueue", "scrapy_redis.queue.PriorityQueue"
 
 
@@ -27,8 +29,9 @@ def _settings(url: str, queue: str) -> dict[str, Any]:
 
 def _crawl(queue: str, workers: int, beside: str | None) -> tuple[float, list[list[float]]]:
     """The free site's pages a second, and each slow site's gaps, both as the server saw them."""
+    seconds = BESIDE_SITES if beside == "sites" else SECONDS
     with serving(LATENCY) as (port, visits), local_redis() as url, TemporaryDirectory() as files:
-        settings = {**_settings(url, queue), "CLOSESPIDER_TIMEOUT": SECONDS, "FILES_STORE": files}
+        settings = {**_settings(url, queue), "CLOSESPIDER_TIMEOUT": seconds, "FILES_STORE": files}
         origins = [f"http://{host}:{port}" for host in SLOW]
         arguments: dict[str, Any] = {"free": f"http://{FREE}:{port}", "pages": 10**6}
         if beside == "sites":
@@ -41,10 +44,10 @@ def _crawl(queue: str, workers: int, beside: str | None) -> tuple[float, list[li
             list(pool.map(lambda _: run("pages", settings, **arguments), range(workers)))
     free = visits.pop(FREE, [])
     start = min(times[0] for times in (free, *visits.values()) if times)
-    # The first third is left out, as the workers are still queueing the slow sites' URLs.
-    count = sum(SECONDS / 3 <= time - start < SECONDS * 5 / 6 for time in free)
+    # The first 10 s are left out, as the workers are still queueing the slow sites' URLs.
+    count = sum(10 <= time - start < seconds - 5 for time in free)
     gaps = [[b - a for a, b in pairwise(times)] for times in visits.values() if len(times) > 1]
-    return count / (SECONDS / 2), gaps
+    return count / (seconds - 15), gaps
 
 
 def mixed_crawl() -> None:
