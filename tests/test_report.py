@@ -13,6 +13,7 @@ from scrapy_rep.reporting.html import page, tally
 from scrapy_rep.reporting.html.facts import Facts
 
 from .crawling import crawl, scrapy_command
+from .crawls.test_pacing import hours
 from .servers import Reply, Server, robots
 from .trails import forge, in_order
 
@@ -193,3 +194,19 @@ def test_recheck_lists_what_was_fetched_and_is_refused_today(recorded):
         (blog.url("/a"), "purpose", "Other"),
         (gone.url("/a"), "unreachable", "Other"),
     ]
+
+
+def test_recheck_misses_no_reservation(serve, tmp_path):
+    reserved = Reply(json.dumps([{"location": "/", "tdm-reservation": 1}]))
+    named, closed, slow = sites = [serve(host=f"{name}.test") for name in "abc"]
+    tagged = serve(routes={"/no": Reply(headers={"X-Robots-Tag": "noai"})}, host="d.test")
+    urls = [site.url() for site in sites] + [tagged.url("/no"), tagged.url("/yes")]
+    crawl(urls, {"REP_AUDIT_DIR": tmp_path, "USER_AGENT": "MyBot"})
+    today = ["Disallow: /; User-agent: MyBot; Allow: /", hours(120, 180), "Crawl-delay: 400"]
+    for site, file in zip(sites, today, strict=True):
+        site.routes |= {"/robots.txt": robots(file), TDMREP: reserved}
+    done = scrapy_command("robots", "recheck", tmp_path, "-sREP_PURPOSE=ai-train", "--json")
+    found = {it["url"]: it["reason"] for it in map(json.loads, done.stdout.splitlines())}
+    refused = dict.fromkeys([named.url(), tagged.url("/no")], "purpose")
+    assert found == refused | dict.fromkeys([closed.url(), slow.url()], "unreachable")
+    assert TDMREP not in closed.paths + slow.paths

@@ -200,6 +200,7 @@ async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | 
     rules = {home.origin: Snapshot.of(robots)}
 
     def decide(url: str, target: Target) -> Judged:
+        target = home if target.origin == home.origin else target
         snapshot, robot = rules[target.origin], run.targets.robot(None, target.policy)
         decision = judge_errand(snapshot, target.policy, url, robot, time())
         return Judged(target.policy, robot, snapshot, decision)

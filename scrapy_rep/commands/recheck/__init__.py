@@ -10,9 +10,11 @@ from time import time
 
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
 
-from ...policy.judgement import UNREACHABLE, Decision, grounds, judge, needs_tdmrep
+from ...policy.judgement import PURPOSE, UNREACHABLE, Decision, grounds, judge, needs_tdmrep
 from ...policy.settings import FIELDS, Policy
 from ...policy.snapshot import Snapshot
+from ...protocol.optouts.statements import TDMREP_JSON
+from ...protocol.rules import Verdict
 from ...protocol.text import printable
 from ...reporting.words import counted
 from ..output import CLEAN, FOUND, Progress, note, paint, print_json
@@ -27,6 +29,11 @@ _FOR_TODAY = {
     "REP_ON_UNREACHABLE": "refuse",
     "REP_DRY_RUN": False,
 }
+_NOT_ASKED = Decision(
+    Verdict(False, source=TDMREP_JSON),
+    UNREACHABLE,
+    story="tdmrep.json cannot be asked for, by the site's Visit-time or its delay",
+)
 
 
 def run(args: list[str], opts: Namespace, settings: Settings) -> int:
@@ -60,7 +67,8 @@ def _fetch(project: Project, origins: Mapping[str, Policy], holdings: Holdings) 
     targets = []
     for origin, policy in origins.items():
         target = project.resolve(origin)[1]
-        policy = replace(target.policy, purpose=policy.purpose)
+        names = ("purpose", "robot_name", "mode", "also_obey")
+        policy = replace(target.policy, **{name: getattr(policy, name) for name in names})
         targets.append(target._replace(origin=origin, policy=policy))
     with closing(Progress()) as progress:
         done = 0
@@ -78,7 +86,7 @@ def _fetch(project: Project, origins: Mapping[str, Policy], holdings: Holdings) 
 def _recheck(origin: str, holdings: Holdings, as_json: bool) -> Counter[str]:
     robots, tdmrep = holdings.files(origin)
     totals, failure = Counter[str](), ""
-    for held, decision in _judged(holdings.pages(origin), robots, tdmrep):
+    for held, decision in _judged(holdings, origin, robots, tdmrep):
         totals["urls"] += 1
         if not decision.reason:
             continue
@@ -111,17 +119,25 @@ def _recheck(origin: str, holdings: Holdings, as_json: bool) -> Counter[str]:
 
 
 def _judged(
-    pages: Iterator[Held], robots: Snapshot, tdmrep: Snapshot | None
+    holdings: Holdings, origin: str, robots: Snapshot, tdmrep: Snapshot | None
 ) -> Iterator[tuple[Held, Decision]]:
     """One answer for each URL. A refusal for any robot that fetched it stands."""
-    for _, fetches in groupby(pages, lambda held: held.url):
+    for _, fetches in groupby(holdings.pages(origin), lambda held: held.url):
         for held in dict.fromkeys(fetches):
-            policy = held.policy
-            reserved = tdmrep if needs_tdmrep(policy) else None
-            robot = policy.robot_name or held.robot
-            if (decision := judge(robots, policy, held.url, robot, time(), reserved)).reason:
+            if (decision := _decide(held, holdings, robots, tdmrep)).reason:
                 break
         yield held, decision
+
+
+def _decide(held: Held, holdings: Holdings, robots: Snapshot, tdmrep: Snapshot | None) -> Decision:
+    policy, url = held.policy, held.url
+    reserved = tdmrep if needs_tdmrep(policy) else None
+    decision = judge(robots, policy, url, policy.robot_name or held.robot, time(), reserved)
+    if decision.reason or not policy.purpose:
+        return decision
+    if policy.page_directives != "ignore" and (no := holdings.no_on_page(url, policy.purpose)):
+        return Decision(no, PURPOSE)
+    return _NOT_ASKED if needs_tdmrep(policy) and not tdmrep else decision
 
 
 def _print_totals(totals: Counter[str], sites: int) -> None:

@@ -10,13 +10,16 @@ from ...policy.judgement import Judged, is_robots_txt, needs_tdmrep
 from ...policy.outcome import Answer
 from ...policy.settings import Policy
 from ...policy.snapshot import Snapshot
-from ...reporting.audit.findings import How, Witness
+from ...protocol.rules import Verdict
+from ...reporting.audit.findings import How, Record, Witness
 from ...reporting.audit.scratch import scratch
 from ...reporting.audit.sites import site_of
 from ..project import Fetched
 
 _SCHEMA = """
 CREATE TABLE pages (origin, url, robot, policy, was_refused);
+CREATE TABLE noes (url, purpose, source, rule, PRIMARY KEY (url, purpose));
+CREATE TABLE withheld (url, purpose, PRIMARY KEY (url, purpose));
 CREATE TABLE files (origin PRIMARY KEY, answers);
 """
 
@@ -55,13 +58,37 @@ class Holdings(Witness):
         was_refused = bool(decision and decision.reason)
         self._database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?)", (*row, was_refused))
 
+    def decided(self, record: Record, judged: Judged) -> None:
+        if judged.page and not judged.policy.dry_run:
+            row = json.dumps(record["url"]), judged.policy.purpose
+            self._database.execute("REPLACE INTO withheld VALUES (?, ?)", row)
+
+    def happened(self, record: Record) -> None:
+        for purpose, said in record["signals"].items() if record["event"] == "page" else ():
+            if not said["allowed"]:
+                row = map(json.dumps, (record["url"], purpose, said["source"], said["rule"]))
+                self._database.execute("REPLACE INTO noes VALUES (?, ?, ?, ?)", list(row))
+
+    def no_on_page(self, url: str, purpose: str) -> Verdict | None:
+        """What the page itself said when it was fetched, unless it was discarded for that."""
+        query = (
+            "SELECT source, rule FROM noes WHERE url = :url AND purpose = :quoted AND NOT EXISTS"
+            " (SELECT 1 FROM withheld WHERE url = :url AND purpose = :purpose)"
+        )
+        values = {"url": json.dumps(url), "purpose": purpose, "quoted": json.dumps(purpose)}
+        if not (row := self._database.execute(query, values).fetchone()):
+            return None
+        return Verdict(False, rule=str(json.loads(row[1])), source=str(json.loads(row[0])))
+
     def origins(self) -> dict[str, Policy]:
         """Each with a policy to fetch its files by: one that needs tdmrep.json, if any does."""
         self._database.execute("CREATE INDEX in_order ON pages (origin, url)")
         found: dict[str, Policy] = {}
-        for origin, number in self._database.execute("SELECT DISTINCT origin, policy FROM pages"):
-            if origin not in found or needs_tdmrep(self._policies[number]):
-                found[origin] = self._policies[number]
+        query = "SELECT origin, policy, min(robot) FROM pages GROUP BY origin, policy"
+        for origin, number, robot in self._database.execute(query):
+            if needs_tdmrep(policy := self._policies[number]):
+                found[origin] = replace(policy, robot_name=policy.robot_name or json.loads(robot))
+            found.setdefault(origin, policy)
         return dict(sorted(found.items()))
 
     def pages(self, origin: str) -> Iterator[Held]:
