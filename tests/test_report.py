@@ -210,3 +210,30 @@ def test_recheck_misses_no_reservation(serve, tmp_path):
     refused = dict.fromkeys([named.url(), tagged.url("/no")], "purpose")
     assert found == refused | dict.fromkeys([closed.url(), slow.url()], "unreachable")
     assert TDMREP not in closed.paths + slow.paths
+
+
+class Renaming:
+    def process_request(self, request):
+        request.headers["User-Agent"] = "OtherBot"
+
+
+def text_of(folder, requests, settings):
+    crawl(requests, {"REP_AUDIT_DIR": folder, **settings})
+    return " ".join(" ".join(rendered(folder).css("main ::text").getall()).split())
+
+
+def test_a_request_that_is_judged_twice_counts_once_and_a_bare_token_is_hidden(serve, tmp_path):
+    site = serve("Allow: /p; User-agent: OtherBot; Disallow: /p0; Allow: /p")
+    urls = [site.url(f"/p{number}?TOKEN") for number in range(4)]
+    text = text_of(tmp_path, urls, {"DOWNLOADER_MIDDLEWARES": {Renaming: 400}})
+    assert "the crawl's settings 3 Not requested" in text
+    assert re.findall(r"(Allowed|Refused) (\d)", text) == [("Refused", "1"), ("Allowed", "3")]
+    assert "TOKEN" not in text
+
+
+def test_it_owns_up_to_a_dry_run_out_of_hours_and_to_a_clamped_delay(serve, tmp_path):
+    dry = text_of(tmp_path / "a", serve(hours(20, 50)).urls(3), {"REP_DRY_RUN": True})
+    assert "It went ahead despite 3 refusals" in dry
+    settings = {"REP_MAX_DELAY": 0.05, "REP_ON_EXCESS_DELAY": "clamp"}
+    clamped = text_of(tmp_path / "b", serve("Crawl-delay: 30").urls(3), settings)
+    assert "faster than that site asks" in clamped and "than the site's delay" not in clamped

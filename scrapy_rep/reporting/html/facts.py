@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 
-from ...policy.judgement import Judged
+from ...policy.judgement import VISIT_TIME, Judged
 from ...policy.outcome import Document
 from ...policy.settings import FIELDS, SITES, Policy
 from ...protocol.robots import FIRST_READING
@@ -12,6 +12,7 @@ from ...protocol.text import printable
 from ..audit.findings import Gap, How, Record, Witness
 from ..audit.format import FIRST_VERSION, UNWRITTEN_SETTINGS, WITHHELD
 from ..audit.sites import site_of
+from ..audit.traffic import MAX_REMEMBERED
 from .tally import Tally
 
 WHOLE = ""
@@ -20,12 +21,12 @@ WHOLE = ""
 _PLACES = ("REP_AUDIT_DIR", "REP_STORE_DIR", "REP_REDIS_URL")
 _URL = re.compile(r"https?://\S+")
 _FIRST_HOST = re.compile(r"(?://|: )([\w.-]+)").search
-_VALUE = re.compile(r"([?&;#][^=&;\s]*=)[^&\s]+")
+_VALUE = re.compile(r"([?&;#][^=&;\s]*=|[?&](?![^=&;\s]*=))[^&\s]+")
 
 
 def without_values(text: str) -> str:
     """A query can hold a key or a token, and the report goes to outsiders."""
-    return _URL.sub(lambda url: _VALUE.sub(r"\1…", url[0]), text) if "=" in text else text
+    return _URL.sub(lambda url: _VALUE.sub(r"\1…", url[0]), text)
 
 
 def _text(value: object) -> str:
@@ -43,6 +44,8 @@ class Facts(Witness):
     def __init__(self, hosts: Collection[str] = ()) -> None:
         self.tally, self.hosts = Tally(), hosts
         self._add = self.tally.add
+        self._leaves: dict[int, tuple[str, Record]] = {}
+        """A request may have two decisions, or go no further. It counts once, as it goes."""
         self._old_settings = lru_cache(256)(self._note_old_settings)
 
     def covers(self, host: str) -> bool:
@@ -67,17 +70,37 @@ class Facts(Witness):
         if not decision:
             add(site, "count", "exempt")
             return
-        if not decision.reason:
+        reason = decision.reason or (VISIT_TIME if policy.dry_run and decision.opens_in else None)
+        if not reason:
             outcome = "rewritten" if record["moved_to"] else "allowed"
         elif policy.dry_run:
             outcome = "not enforced"
         else:
             outcome = "withheld" if judged.page or "response_to" in record else "refused"
-        add(site, "count", outcome)
-        if decision.reason:
-            add(site, "reason", decision.reason, outcome)
+        if outcome != "allowed":
+            add(site, "count", outcome)
+        if reason:
+            add(site, "reason", reason, outcome)
+        elif record["moved_to"]:
+            self._note_line(site, record, "allowed")
+        elif record["version"] == FIRST_VERSION:
+            self._note_allowed(site, record)
+        elif "response_to" not in record and len(self._leaves) < MAX_REMEMBERED:
+            self._leaves[record["seq"]] = site, record
+        if decision.clamped and not reason:
+            add(site, "count", "clamped")
         if judged.snapshot and not judged.page:
             self._note_files(site, record, judged)
+
+    def _note_allowed(self, site: str, record: Record) -> None:
+        self._add(site, "count", "allowed")
+        self._note_line(site, record, "allowed")
+
+    def _note_line(self, site: str, record: Record, role: str) -> None:
+        if line := record["line"]:
+            self._add(
+                site, "line", record["sha256"], int(line), role, value=_example(record["url"])
+            )
 
     def _note_files(self, site: str, record: Record, judged: Judged) -> None:
         add, decision, digest = self._add, judged.decision, record["sha256"]
@@ -86,9 +109,8 @@ class Facts(Witness):
         add(site, "file", Document.ROBOTS.value, record["access"], digest, status)
         if record.get("reading", FIRST_READING) == FIRST_READING:
             add(site, "first reading", digest)
-        if line := decision.verdict.line:
-            role = "refused" if decision.reason else "allowed"
-            add(site, "line", digest, line, role, value=_example(record["url"]))
+        if (line := decision.verdict.line) and decision.reason:
+            add(site, "line", digest, line, "refused", value=_example(record["url"]))
         if decision.delay and not decision.reason:
             add(site, "line", digest, decision.delay.line[0], "delay")
             add(site, "delay", value=decision.delay.seconds)
@@ -114,8 +136,13 @@ class Facts(Witness):
     def happened(self, record: Record) -> None:
         kind, add = record["event"], self._add
         if kind == "start":
+            self._leaves.clear()
             self._note_start(record)
             return
+        if kind in ("sent", "unsent"):
+            leaves = [self._leaves.pop(number, None) for number in record["decisions"]]
+            if leaves and leaves[-1] and (kind == "sent" or record["cached"]):
+                self._note_allowed(*leaves[-1])
         url = record["origin"] if kind == "file" else record.get("url")
         if not url or not (site := self._site(url)):
             return
