@@ -207,3 +207,10 @@ def test_check_judges_a_line_that_only_looks_like_two_columns(tmp_path):
     done = scrapy_command("robots", "check", "--file", file, stdin="/ok\n/Paris, France\n")
     assert (done.returncode, done.stdout.count("REFUSED")) == (1, 1)
     assert "line 2: more than one column" in done.stderr
+
+
+def test_plan_shows_no_password_of_a_sitemap(serve):
+    address = serve().url("/missing.xml").replace("://", "://me:hunter2@")
+    done = scrapy_command("robots", "plan", "--sitemap", address)
+    assert (done.returncode, "/missing.xml" in done.stderr) == (2, True)
+    assert "hunter2" not in done.stdout + done.stderr

@@ -1,5 +1,6 @@
 """Fetching sitemaps. They are ordinary requests, so robots.txt and the site's pace hold."""
 
+import re
 from collections import deque
 from time import time
 from typing import NamedTuple
@@ -139,7 +140,8 @@ class Sitemaps:
         except Exception as error:  # each download handler has errors of its own
             if "Cancelled" in type(error).__name__ or str(MAX_SIZE) in str(error):
                 raise BadSitemap(TOO_LARGE) from None
-            raise BadSitemap(f"not fetched: {type(error).__name__}: {error}") from None
+            cause = re.sub(r"[^\s/]+@", "", str(error))  # it may quote the URL's password
+            raise BadSitemap(f"not fetched: {type(error).__name__}: {cause}") from None
         if not 200 <= response.status < 300:
             raise BadSitemap(f"it answered {response.status}")
         return response.body
