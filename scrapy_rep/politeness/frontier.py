@@ -189,6 +189,11 @@ class Frontier:
                 host.gaps.visit(visited_at)
             self.turns.set_floor(host, origin.name, group, delay, now, alone=visited_at is not None)
 
+    def replayed(self, origin: Origin, since: float, now: float) -> None:
+        """Its rules are from a record, so its last visit may be as little as *since* seconds ago."""
+        if host := self.turns.find(origin.host, now):
+            host.may_have_seen = now - since
+
     def _open(self, origin: Origin, now: float) -> None:
         origin.closed, origin.opener, origin.opens_at, origin.samples = None, None, inf, 0
         self._backlog.pop(origin, None)
@@ -251,6 +256,8 @@ class Frontier:
     def at_wire(self, ticket: Ticket, now: float) -> None:
         """The guarantee: neither a slot, a retry nor another middleware gets round the wire."""
         host = self.turns.find(ticket.host, now)
+        if host and ticket.origin:
+            host.gaps.visit(host.may_have_seen)
         if host and ticket.origin and host.is_given_up(now):
             ticket.move(REQUEUED)  # to be refused as it comes round
             return

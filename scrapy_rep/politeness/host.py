@@ -26,6 +26,7 @@ class Host(Line):
         "floors",
         "gaps",
         "known_at",
+        "may_have_seen",
         "offered",
         "refusals",
         "refused_at",
@@ -46,6 +47,8 @@ class Host(Line):
         self.snoozed_until = -inf
         self.doubts: tuple[Ticket, ...] = ()
         """Replies with a Retry-After whose status is not known yet."""
+        self.may_have_seen = -inf
+        """An earlier run may have visited it until then. That delays only what is really sent."""
         self.ask_at = -inf
         """When another worker's lease may have ended."""
         self.turn: Ticket | None = None

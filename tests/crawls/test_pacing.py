@@ -466,3 +466,11 @@ def test_waiting_downloads_leave_the_places_to_other_hosts(serve):
     slow, free = serve("Crawl-delay: 250", host="slow.test"), serve()
     result = crawl(free.urls(30), {"CONCURRENT_REQUESTS": 4}, Media, files=slow.urls(20))
     assert (len(result.pages), result.stats["rep/interrupted"]) == (30, 20)
+
+
+def test_a_run_that_replays_robots_txt_keeps_the_gap_to_the_run_before(serve, tmp_path):
+    site = serve("Crawl-delay: 2")
+    for path in ("/a", "/b"):
+        crawl([site.url(path)], {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)})
+    assert site.paths == ["/robots.txt", "/a", "/b"]
+    assert min(gaps(site)) >= 2

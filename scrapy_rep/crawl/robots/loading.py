@@ -76,7 +76,7 @@ class Loader:
         self._source, self._driver, self._frontier = source, driver, driver.frontier
         self._targets, self._lifetime, self._report = targets, lifetime, report
         self._on_load, self._changes = on_load, changes
-        self._reader = Threads(lifetime)
+        self._reader, self._started = Threads(lifetime), monotonic()
         retries = crawler.settings.getbool("RETRY_ENABLED")
         self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
 
@@ -166,6 +166,8 @@ class Loader:
             site.tdmrep_ban = None
             if copy.is_good:
                 self.set_floor(origin, judged, visited_at)
+            if answer.replayed:
+                self._driver.tell(self._frontier.replayed, origin, monotonic() - self._started)
             if before:
                 self._changes.tell(site, before, judged)
         site.report.loaded(answer, snapshot, voided)
