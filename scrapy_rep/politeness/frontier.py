@@ -190,7 +190,7 @@ class Frontier:
             self.turns.set_floor(host, origin.name, group, delay, now, alone=visited_at is not None)
 
     def replayed(self, origin: Origin, since: float, now: float) -> None:
-        """Its rules are from a record, so its last visit may be as little as *since* seconds ago."""
+        """Its rules are a replay, so its last visit may be as little as *since* seconds ago."""
         if host := self.turns.find(origin.host, now):
             host.may_have_seen = now - since
 

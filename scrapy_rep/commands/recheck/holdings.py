@@ -19,7 +19,7 @@ from ..project import Fetched
 _SCHEMA = """
 CREATE TABLE pages (origin, url, robot, policy, was_refused);
 CREATE TABLE noes (url, purpose, source, rule, PRIMARY KEY (url, purpose));
-CREATE TABLE withheld (url, purpose, PRIMARY KEY (url, purpose));
+CREATE TABLE withheld (url PRIMARY KEY);
 CREATE TABLE files (origin PRIMARY KEY, answers);
 """
 
@@ -60,8 +60,7 @@ class Holdings(Witness):
 
     def decided(self, record: Record, judged: Judged) -> None:
         if judged.page and not judged.policy.dry_run:
-            row = json.dumps(record["url"]), judged.policy.purpose
-            self._database.execute("REPLACE INTO withheld VALUES (?, ?)", row)
+            self._database.execute("REPLACE INTO withheld VALUES (?)", [json.dumps(record["url"])])
 
     def happened(self, record: Record) -> None:
         for purpose, said in record["signals"].items() if record["event"] == "page" else ():
@@ -70,12 +69,12 @@ class Holdings(Witness):
                 self._database.execute("REPLACE INTO noes VALUES (?, ?, ?, ?)", list(row))
 
     def no_on_page(self, url: str, purpose: str) -> Verdict | None:
-        """What the page itself said when it was fetched, unless it was discarded for that."""
+        """What the page itself said when it was fetched, unless the crawl discarded it."""
         query = (
-            "SELECT source, rule FROM noes WHERE url = :url AND purpose = :quoted AND NOT EXISTS"
-            " (SELECT 1 FROM withheld WHERE url = :url AND purpose = :purpose)"
+            "SELECT source, rule FROM noes WHERE url = :url AND purpose = :purpose"
+            " AND NOT EXISTS (SELECT 1 FROM withheld WHERE url = :url)"
         )
-        values = {"url": json.dumps(url), "purpose": purpose, "quoted": json.dumps(purpose)}
+        values = {"url": json.dumps(url), "purpose": json.dumps(purpose)}
         if not (row := self._database.execute(query, values).fetchone()):
             return None
         return Verdict(False, rule=str(json.loads(row[1])), source=str(json.loads(row[0])))
