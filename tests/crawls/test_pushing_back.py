@@ -58,7 +58,7 @@ def test_a_few_bad_pages_start_no_back_off(serve):
     result = crawl(site.urls(150), EIGHT, SlotWatcher)
     assert (len(result.pages), len(result.errors), len(site.pages)) == (147, 3, 156)
     assert {delay for delay, _ in result.notes} == {0}
-    assert result.stats["rep/wait_seconds/backoff"] <= 10
+    assert result.stats.get("rep/wait_seconds/backoff", 0) <= 10  # perhaps none had to wait
 
 
 @pytest.mark.parametrize("retry_after", [None, "0", "soon", formatdate(0, usegmt=True)])
