@@ -12,7 +12,7 @@ from ..policy.judgement import Decision, Judged, page_names
 from ..policy.settings import Policy
 from ..protocol.agents import robot_names
 from ..protocol.optouts.sources import said_on_page
-from ..protocol.optouts.statements import join
+from ..protocol.optouts.statements import by_purpose
 from ..protocol.optouts.tdmrep import page_policy
 from ..protocol.page import read_page_rules
 from ..protocol.pickles import may_grow
@@ -76,7 +76,7 @@ def directives(response: Response) -> Directives:
     return Directives(
         **dict.fromkeys(marks, True),
         unavailable_after=until,
-        content_signals={purpose: answer.allowed for purpose, answer in join(said).items()},
+        content_signals=by_purpose(said),
         tdm_policy=terms,
         licenses=list(snapshot.robots.licenses) if snapshot else [],
     )

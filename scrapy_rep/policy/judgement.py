@@ -14,6 +14,7 @@ from ..protocol.optouts.statements import (
     TDMREP_JSON,
     Page,
     Statement,
+    by_purpose,
     join,
 )
 from ..protocol.optouts.tdmrep import RESERVED
@@ -67,7 +68,7 @@ class Decision(NamedTuple):
 
     @property
     def signals(self) -> dict[str, bool]:
-        return {purpose: said.allowed for purpose, said in join(self.statements).items()}
+        return by_purpose(self.statements)
 
 
 OVERLOAD = Decision(Verdict(False), OVERLOADED)

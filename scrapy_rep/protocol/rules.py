@@ -9,7 +9,7 @@ from . import lines as fields
 from .lines import ALLOW, DISALLOW, Line
 from .optouts.content_signals import ContentSignals, parse_signal
 from .optouts.sources import Files, said_in_files
-from .optouts.statements import join
+from .optouts.statements import by_purpose
 from .pace import NO_PACE, Pace
 from .patterns import (
     MAX_PLAIN_WORK,
@@ -224,8 +224,7 @@ class Rules:
 
     def content_signals(self, url: str) -> dict[str, bool]:
         """The site's yes or no for each purpose that it names for *url*."""
-        answers = join(said_in_files(Files(self), self.prepared(match_path(url))))
-        return {purpose: said.allowed for purpose, said in answers.items()}
+        return by_purpose(said_in_files(Files(self), self.prepared(match_path(url))))
 
     # The rest is for this package, which spells a URL once and asks several questions of it.
 

@@ -49,6 +49,11 @@ def join(statements: Sequence[Statement]) -> dict[str, Statement]:
     return answers
 
 
+def by_purpose(statements: Sequence[Statement]) -> dict[str, bool]:
+    """The joined answers as a bare yes or no."""
+    return {purpose: said.allowed for purpose, said in join(statements).items()}
+
+
 def _standing(statements: Sequence[Statement]) -> Iterable[Statement]:
     superseded = {said.supersedes for said in statements}
     return (said for said in statements if said.source not in superseded)
