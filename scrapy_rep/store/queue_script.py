@@ -9,14 +9,18 @@ store is what keeps the delay.
 WITHHELD = 20.0
 """Seconds after which a queue is no longer withheld, unless its worker says so again."""
 
+SUSPECT = 2
+"""The deaths of workers after which a request is tried alone."""
+
 SCRIPT = (
     f"local WITHHELD = {WITHHELD * 1000}"
+    f"\nlocal SUSPECT = {SUSPECT}"
     + r"""
 local plain, me = KEYS[1], ARGV[1]
 local P, time = plain .. ':rep:v1:', redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local call, SETS = redis.call, {'new', 'free', 'turns', 'put-off'}
-local LEASE, SUSPECT = tonumber(ARGV[2]), 2
+local LEASE = tonumber(ARGV[2])
 -- A site that is put off is tried again only if it was due by this worker's last progress. Retries
 -- of many sites would otherwise keep each other going for ever.
 local progress = now - ARGV[4]

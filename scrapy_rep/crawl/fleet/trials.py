@@ -8,8 +8,8 @@ from scrapy import Request
 from ...store.interface import Unavailable
 from ...store.queue import Entry, SharedQueue
 
-SUSPECT, GUILTY = 2, 4
-"""The deaths of workers after which a request is tried alone, and after which it is set aside."""
+GUILTY = 4
+"""The deaths of workers after which a request is set aside."""
 
 _PATIENCE = 10.0
 """Seconds for which a trial may hold up the worker, before it and during it."""

@@ -14,6 +14,7 @@ from ...protocol.text import printable
 from ...reporting.words import counted
 from ...store.interface import BEAT, Unavailable
 from ...store.queue import Entry, Filed, SharedQueue
+from ...store.queue_script import SUSPECT
 from ..lifetime import Lifetime
 from ..middleware import runtime_of
 from ..seam.engine import stats_of
@@ -24,7 +25,7 @@ from .entries import Entries
 from .filtering import Filtering
 from .heartbeat import Heartbeat
 from .records import FleetLedger, FleetNews
-from .trials import SUSPECT, Trials
+from .trials import Trials
 
 logger = logging.getLogger("scrapy_rep")
 
