@@ -1,1 +1,1 @@
-"""A queue for scrapy-redis. ``queue.py`` takes requests in, and ``worker.py`` gives them out."""
+"""A queue for scrapy-redis. ``queue.py`` faces its scheduler, and ``worker.py`` does the work."""
