@@ -19,10 +19,11 @@ pytestmark = pytest.mark.promise
 ON_THE_ENGINE = [
     "_start",
     "downloader._process_queue",
+    "downloader._wait_for_download",
     "downloader.get_slot_key",
     "downloader.handlers._handlers",
 ]
-ON_A_SLOT = ["active", "close", "concurrency", "delay"]
+ON_A_SLOT = ["active", "close", "concurrency", "delay", "transferring"]
 ON_A_POOL = ["_connections", "_removeConnection", "_timeouts"]
 
 

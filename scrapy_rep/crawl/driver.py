@@ -155,6 +155,8 @@ class Driver:
     def start(self, crawler: Crawler) -> None:
         """A pause from an earlier run must be known before the first request."""
         self.slots = Slots(crawler)
+        if not self._policies.base.dry_run:
+            self.slots.keep_to_concurrency()
         self._snoozed(self._sharing.snoozes_at_start())
 
     def inherit_pace(self, target: Target) -> None:

@@ -36,6 +36,20 @@ class Slots:
         slot = self._get(self.key(request))
         return bool(slot and request in slot.active)
 
+    def keep_to_concurrency(self) -> None:
+        """Under asyncio Scrapy counts a transfer only once its task has begun, so one free place
+        lets a slot's whole queue go. Those beyond the limit each cost a new connection too.
+        """
+        transfer = getattr(self._downloader, "_wait_for_download", None)
+        if not (self._exist and transfer):
+            return
+
+        def counted(slot: Any, request: Request, *arguments: Any) -> Any:
+            slot.transferring.add(request)
+            return transfer(slot, request, *arguments)
+
+        self._downloader._wait_for_download = counted
+
     def show_floor(self, host: str, floor: float) -> None:
         """Make the floor the least delay of the host's slot, and leave a slower one alone.
 
