@@ -16,6 +16,7 @@ from ..protocol.optouts.statements import TDMREP_JSON
 from ..reporting.log import Report
 from ..signals import request_refused
 from ..store.interface import BEAT
+from .collector import COLLECTOR
 from .deferrals import Deferrals
 from .driver import Driver, RequestTicket
 from .dry_run import ProjectRobots
@@ -110,6 +111,8 @@ class Runtime:
         self.driver.beat()
         self._merges.beat()
         self._waits.update()
+        if self._policies.base.gc_freeze:
+            COLLECTOR.tend(self, len(self.driver.frontier.origins.by_name))
 
     def _is_put_off(self, request: Request) -> bool:
         target = self.targets.of(request)
@@ -182,6 +185,7 @@ class Runtime:
 
     def _closed(self, reason: str) -> None:
         self.start_closing()
+        COLLECTOR.leave(self)
         self._waits.update()
         self.unfinished.close()
         self.report.close()

@@ -1,0 +1,49 @@
+"""Keeps what thousands of origins hold out of most of Python's garbage collections.
+
+Scrapy causes a full collection every hundred pages or so. Each would walk some 40 objects for every
+waiting host, and take a third of the CPU beside 10,000 of them. So those that outlive a collection
+are frozen. A frozen object is still freed with its last reference; only a cycle that has one in it
+waits for the next thaw.
+"""
+
+import gc
+from time import process_time
+
+MANY_ORIGINS = 1000
+SHARE = 0.02
+"""Of the process's CPU, for the collections that thaw everything."""
+
+_BUILT_IN = 1000
+"""Python 3.12 starts with a few hundred objects frozen."""
+
+
+class Collector:
+    """There is one, as there is one heap however many crawls a process runs."""
+
+    def __init__(self) -> None:
+        self._users: set[object] = set()
+        self._due = 0.0
+
+    def tend(self, crawl: object, origins: int) -> None:
+        if origins < MANY_ORIGINS or (started := process_time()) < self._due:
+            return
+        if self._users or _is_unmanaged():
+            self._users.add(crawl)
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
+            gc.collect()  # or Python would space its own by the size that the heap had
+        self._due = started + (process_time() - started) / SHARE
+
+    def leave(self, crawl: object) -> None:
+        if crawl in self._users:
+            gc.unfreeze()
+            self._users, self._due = set(), 0.0
+
+
+def _is_unmanaged() -> bool:
+    """Whether the program leaves the collector alone. PyPy's cannot freeze."""
+    return hasattr(gc, "freeze") and gc.isenabled() and gc.get_freeze_count() < _BUILT_IN
+
+
+COLLECTOR = Collector()
