@@ -70,6 +70,8 @@ def _is_browser(name: str) -> bool:
 
 def addressed_names(value: str) -> tuple[str, ...]:
     """Return the names that the value of a User-agent line addresses."""
+    if value == ANY or (value.isascii() and value.replace("-", "").isalnum()):
+        return (value.lower(),)
     if simple := _SIMPLE(value):
         return (simple[1].lower(),)
     if value.split(maxsplit=1)[:1] == [ANY]:

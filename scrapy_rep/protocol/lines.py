@@ -37,6 +37,7 @@ Line = tuple[int, str, str]
 _SPELLINGS = {
     spelling: field for field in FIELDS for spelling in (field, field.lower(), field.title())
 }
+_OPENINGS = {spelling + ":": field for spelling, field in _SPELLINGS.items()}
 _MISSPELLINGS = {
     **{field.lower().replace("-", gap): field for field in FIELDS for gap in ("", " ", "_")},
     **dict.fromkeys(("dissallow", "disalow", "dissalow", "diasllow", "disallaw"), DISALLOW),
@@ -93,16 +94,17 @@ class Diagnostics:
 def tokenize(text: str, diagnostics: Diagnostics, legacy: bool = False) -> Iterator[Line]:
     """Yield each line that has a known field, and report the others."""
     blanks = _BLANKS if _LATIN1_BLANK in text else None
-    known = _SPELLINGS.get
+    known = _OPENINGS.get
     lines: Iterable[str] = text.split("\n")
     if not (legacy or text.isascii()) and _INVISIBLE.search(text):
         lines = _visible(lines, diagnostics)
     for number, line in enumerate(lines, 1):
         if "#" in line:
             line = line.partition("#")[0]
-        name, colon, value = line.partition(":")
-        field = known(name)
-        if field and colon:
+        if not line:
+            continue
+        opening, _, value = line.partition(" ")
+        if field := known(opening):
             yield number, field, value.strip(blanks)
         elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics, legacy)):
             yield number, odd[0], odd[1].strip(blanks)

@@ -29,23 +29,22 @@ def is_spelt(text: str) -> bool:
     return text.isascii() and "%" not in text and " " not in text
 
 
-def _split(value: str) -> list[str]:
-    """Split at the wildcards first, so that an escaped ``*`` or ``$`` stays a plain character."""
-    pieces = (value[:-1] + END if value[-1] == "$" else value).split("*")
-    if not is_spelt(value):
-        in_query = False
-        for at, piece in enumerate(pieces):
-            if is_spelt(piece):
-                in_query = in_query or "?" in piece
-                continue
-            path, mark, query = ("", "", piece) if in_query else piece.partition("?")
-            pieces[at] = spell_path(path) + mark + (query and spell_query(query))
-            in_query = in_query or bool(mark)
-    return pieces
+def _spell(pieces: list[str]) -> None:
+    in_query = False
+    for at, piece in enumerate(pieces):
+        if is_spelt(piece):
+            in_query = in_query or "?" in piece
+            continue
+        path, mark, query = ("", "", piece) if in_query else piece.partition("?")
+        pieces[at] = spell_path(path) + mark + (query and spell_query(query))
+        in_query = in_query or bool(mark)
 
 
 def pieces_of(value: str, ignore_case: bool = False) -> Pieces:
-    pieces = _split(value)
+    """Split at the wildcards first, so that an escaped ``*`` or ``$`` stays a plain character."""
+    pieces = (value[:-1] + END if value[-1] == "$" else value).split("*")
+    if not is_spelt(value):
+        _spell(pieces)
     if pieces[-1] in ("", END):  # a final "*" or "*$" asks for nothing
         del pieces[-1]
     if "**" in value:
@@ -162,10 +161,7 @@ class PatternIndex:
         self.work = 50 if ignore_case else 1
         """What a check costs at worst, for each character of the path."""
         if wild:
-            self.work += sum([len(values[rank]) + 10 for rank in wild.values()])
-            self._wild = tuple([(_needle(pieces), rank, pieces) for pieces, rank in wild.items()])
-            self._wild_anywhere = tuple([rule for rule in self._wild if len(rule[2][0]) <= 1])
-            self._wild_heads = tuple({pieces[0] for pieces in wild if len(pieces[0]) > 1})
+            self._index_wild(wild, values)
 
         plain.setdefault("", len(values))  # the root of every chain, and the answer for no match
         self._prefixes = prefixes = tuple(sorted(plain))
@@ -175,6 +171,25 @@ class PatternIndex:
         for at in compress(count(1), map(str.startswith, prefixes[2:], prefixes[1:])):
             end = bisect(prefixes, prefixes[at] + _ABOVE_ALL)
             self._parents[at + 1 : end] = [at] * (end - at - 1)
+
+    def _index_wild(self, wild: dict[Pieces, int], values: Sequence[str]) -> None:
+        """A needle is text that every matching path holds. A later piece with an escape has two
+        spellings, and cannot be one.
+        """
+        rules, anywhere, heads, work = [], [], set(), 0
+        for pieces, rank in wild.items():
+            needle = head = pieces[0]
+            for piece in pieces[1:]:
+                if len(piece) >= len(needle) and "%" not in piece:
+                    needle = piece
+            rules.append(rule := (needle, rank, pieces))
+            if len(head) > 1:
+                heads.add(head)
+            else:
+                anywhere.append(rule)
+            work += len(values[rank]) + 10
+        self._wild, self._wild_anywhere = tuple(rules), tuple(anywhere)
+        self._wild_heads, self.work = tuple(heads), self.work + work
 
     def first(self, path: str) -> int:
         """Return the position of the first pattern that matches, or the number of patterns."""
@@ -215,8 +230,10 @@ def _sort_out(
     if ignore_case:
         keys = [key.lower() if all_spelt or is_spelt(key) else key for key in keys]
     plain = dict(zip(reversed(keys), reversed(range(len(keys))), strict=True))
-    special = [key for key in plain if "*" in key or not (all_spelt or is_spelt(key))]
     wild: dict[Pieces, int] = {}
+    if all_spelt and "*" not in whole:
+        return plain, wild
+    special = [key for key in plain if "*" in key or not (all_spelt or is_spelt(key))]
     for rank in sorted(map(plain.pop, special)):
         value = values[rank]
         pieces = known.get(value) or known.setdefault(value, pieces_of(value, ignore_case))
@@ -225,12 +242,3 @@ def _sort_out(
         elif rank < plain.get(pieces[0], len(values)):
             plain[pieces[0]] = rank
     return plain, wild
-
-
-def _needle(pieces: Pieces) -> str:
-    """Text that every matching path holds. A later piece with an escape has two spellings."""
-    needle = pieces[0]
-    for piece in pieces[1:]:
-        if len(piece) >= len(needle) and "%" not in piece:
-            needle = piece
-    return needle

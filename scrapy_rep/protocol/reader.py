@@ -59,7 +59,7 @@ class Group(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Group":
-        return cls(*marshal.loads(packed))
+        return cls._make(marshal.loads(packed))
 
     @property
     def span(self) -> range:
@@ -149,13 +149,14 @@ class Reader:
             self.diagnostics.add(number, 'User-agent "{}" names no robot', value)
         elif ":" in value and "llow:" in value.lower():
             self.diagnostics.add(number, 'User-agent "{}": a rule needs a line of its own', value)
+        addressed, group = self.addressed, len(self.groups)
         for name in names:
             if "usage" in name and is_near_miss(name):
                 self.diagnostics.add(number, f'User-agent "{{}}" is not {TOKEN}', value)
-            if name not in self.addressed:
-                self.addressed[name] = [len(self.groups)]
-            elif self.addressed[name][-1] != len(self.groups):
-                self.addressed[name].append(len(self.groups))
+            if name not in addressed:
+                addressed[name] = [group]
+            elif addressed[name][-1] != group:
+                addressed[name].append(group)
 
     def _check_pattern(self, line: Line) -> bool:
         number, field, value = line
@@ -189,6 +190,8 @@ class Reader:
 
     def urls(self, field: str, base: str | None) -> list[str]:
         values = self._file_wide.get(field, [])
+        if not values:
+            return values
         if base:
             values = [url if _is_ordinary_url(url) else urljoin(base, url) for url in values]
         return list(dict.fromkeys(values))

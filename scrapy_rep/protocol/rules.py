@@ -70,10 +70,10 @@ class _Chain(PatternIndex):
     def __init__(
         self, lines: Sequence[Line], ignore_case: bool, known: dict[str, Pieces] | None = None
     ) -> None:
-        self._numbers = array("I", [line[0] for line in lines])
-        self._values = tuple([line[2] for line in lines])
+        numbers, names, self._values = zip(*lines, strict=True)
+        self._numbers = array("I", numbers)
+        self.fields = (*names, "")  # the last is for no match
         super().__init__(self._values, ignore_case, known)
-        self.fields = (*[line[1] for line in lines], "")  # the last is for no match
 
     def lines(self) -> list[Line]:
         return list(zip(self._numbers, self.fields, self._values, strict=False))
