@@ -46,7 +46,9 @@ class Tickets(dict[Ticket, int]):
         return self._heap[0][2]
 
 
+# Most lines are empty most of the time, and there are two for every host.
 _NO_TICKETS = Tickets()
+_NO_QUEUES: "OrderedDict[HostQueue, None]" = OrderedDict()
 
 
 class Line:
@@ -56,8 +58,7 @@ class Line:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.tickets = _NO_TICKETS
-        self.queues: OrderedDict[HostQueue, None] = OrderedDict()
+        self.tickets, self.queues = _NO_TICKETS, _NO_QUEUES
         self.why: Wait | None = None
         """What its waiters have been waiting for, ``since`` when."""
         self.since = 0.0
@@ -70,6 +71,15 @@ class Line:
     def leave(self, ticket: Ticket) -> None:
         del self.tickets[ticket]
         ticket.line, self.tickets = None, self.tickets or _NO_TICKETS
+
+    def snooze(self, queue: "HostQueue") -> None:
+        queue.line, self.queues = self, self.queues or OrderedDict()
+        self.queues[queue] = None
+
+    def wake(self) -> "HostQueue":
+        queue, _ = self.queues.popitem(last=False)
+        queue.line, self.queues = None, self.queues or _NO_QUEUES
+        return queue
 
     def size(self) -> int:
         return len(self.tickets) + sum(queue.size for queue in self.queues)

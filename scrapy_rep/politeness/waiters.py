@@ -47,7 +47,7 @@ class Waiters:
 
     def snooze(self, queue: HostQueue, line: Line) -> None:
         queue.ready.remove(queue)
-        queue.line, line.queues[queue] = line, None
+        line.snooze(queue)
         self.snoozed += 1
 
     def wake_ticket(self, line: Line) -> Ticket:
@@ -58,11 +58,8 @@ class Waiters:
         return ticket
 
     def wake_queues(self, line: Line, most: int) -> tuple[HostQueue, ...]:
-        woken = tuple(
-            line.queues.popitem(last=False)[0] for _ in range(min(most, len(line.queues)))
-        )
+        woken = tuple(line.wake() for _ in range(min(most, len(line.queues))))
         for queue in woken:
-            queue.line = None
             queue.ready.file(queue)
             queue.ready.due[queue] = None
             self.snoozed -= 1

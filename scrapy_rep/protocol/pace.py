@@ -97,7 +97,7 @@ class Pace:
 
     def __init__(self, by_name: Sequence[Sequence[Line]]) -> None:
         self.crawl_delay: float | None = None
-        self._hours: list[tuple[Line, bytearray]] = []
+        self._hours: tuple[tuple[Line, bytearray], ...] = ()
         self._open = b""
         for lines in by_name:
             self._narrow_hours([line for line in lines if line[1] == VISIT_TIME])
@@ -115,11 +115,12 @@ class Pace:
                     always.append(Delay(rate[0], line))
         self._always = max(always, key=lambda delay: delay.seconds, default=None)
         # A table, so that a request costs the same however many lines the file has.
-        self._by_minute = [self._always] * _MINUTES_A_DAY if timed else []
+        by_minute = [self._always] * _MINUTES_A_DAY if timed else []
         for delay, window in sorted(timed, key=lambda pair: pair[0].seconds):
             if not self._always or delay.seconds > self._always.seconds:
                 for minutes in window:
-                    self._by_minute[minutes.start : minutes.stop] = [delay] * len(minutes)
+                    by_minute[minutes.start : minutes.stop] = [delay] * len(minutes)
+        self._by_minute = tuple(by_minute)
 
     def _narrow_hours(self, lines: Sequence[Line]) -> None:
         if not lines:
@@ -130,7 +131,7 @@ class Pace:
                 table[minutes.start : minutes.stop] = b"\1" * len(minutes)
         common = bytes(map(min, table, self._open) if self._open else table)
         if 1 in common:  # with no hour in common, the robot's own hours stand
-            self._hours.append((lines[0], table))
+            self._hours += ((lines[0], table),)
             self._open = common
 
     def visit_line(self, now: float) -> Line | None:

@@ -1,6 +1,6 @@
 """A parsed robots.txt, and the choice of a robot's groups."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 from .agents import ANY, addressed_names, claimed_names, robot_names
@@ -32,6 +32,7 @@ MAX_INDEXED_BYTES = 10_000_000
 _LARGE = 100_000  # bytes of packed lines
 _AND, _OR = "+|"  # no name holds either
 _BOM_AS_LATIN1 = "\xef\xbb\xbf"
+_NONE_NAMED: Mapping[tuple[tuple[str, ...], bool], Rules] = {}
 
 
 class RobotsTxt:
@@ -77,7 +78,7 @@ class RobotsTxt:
         lines = reader.clean_params()
         self.clean_params = CleanParams(lines, self._case_sensitive is False) if lines else None
         self._indexed: dict[tuple[str, str, bool], Rules] = {}
-        self._named: dict[tuple[tuple[str, ...], bool], Rules] = {}
+        self._named = _NONE_NAMED
 
     @classmethod
     def parse(cls, body: bytes | str, *, url: str | None = None) -> "RobotsTxt":
@@ -153,9 +154,8 @@ class RobotsTxt:
         if not any(map(self.addresses, names)):
             return None
         if (names, infer_case) not in self._named:
-            if len(self._named) >= MAX_INDEXED_RULE_SETS:
-                self._named.clear()
-            self._named[names, infer_case] = self.index_names(names, infer_case)
+            kept = self._named if len(self._named) < MAX_INDEXED_RULE_SETS else {}
+            self._named = {**kept, (names, infer_case): self.index_names(names, infer_case)}
         return self._named[names, infer_case]
 
     def index_names(self, names: Sequence[str], infer_case: bool = False) -> Rules:
