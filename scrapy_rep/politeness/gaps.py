@@ -43,6 +43,11 @@ class Gaps:
         if self.answered_at is not None and at > self.answered_at:
             self.sent_at = self.answered_at = at
 
+    @property
+    def last_visit(self) -> float:
+        """The latest that the last request can be taken to have arrived."""
+        return min(inf if self.answered_at is None else self.answered_at, self.sent_at + PATIENCE)
+
     def is_settled(self, delay: float, now: float) -> bool:
         """Whether no reply can still move :meth:`next_at`."""
         if self.answered_at is not None or now >= self.sent_at + PATIENCE:

@@ -106,13 +106,14 @@ class Host(Line):
 
 
 class RetiredHosts:
-    """The floors of hosts that have gone quiet, at 24 bytes each.
+    """The floor and the last visit of each host that has gone quiet, at 32 bytes a host.
 
     None is ever forgotten: the next request may be for another port, or for robots.txt itself.
     """
 
     def __init__(self) -> None:
-        self.names, self._origins, self._floors = array("q"), array("q"), array("d")
+        self.names, self._origins = array("q"), array("q")
+        self._floors, self._visits = array("d"), array("d")
 
     def add(self, host: Host) -> None:
         origin, _ = max(host.floors, key=host.floors.__getitem__)
@@ -120,6 +121,7 @@ class RetiredHosts:
         self.names.insert(at, hash(host.name))
         self._origins.insert(at, origin)
         self._floors.insert(at, host.floor)
+        self._visits.insert(at, host.gaps.last_visit)
 
     def take(self, name: str, now: float) -> Host | None:
         at = bisect_left(self.names, hash(name))
@@ -128,4 +130,5 @@ class RetiredHosts:
         host = Host(name, now)
         del self.names[at]
         host.floor = host.floors[self._origins.pop(at), _ANY_GROUP] = self._floors.pop(at)
+        host.gaps.visit(self._visits.pop(at))
         return host

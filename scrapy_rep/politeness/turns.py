@@ -13,7 +13,8 @@ from .queues import HostQueue
 from .ticket import ADMITTED, HELD, LEASED, Ticket
 from .waiters import Waiters
 
-RETIRE_AFTER = 30.0
+RETIRE_AFTER, _RETIRE_SOONER, MANY_HOSTS = 30.0, 2.0, 1000
+"""Seconds for which a quiet host keeps its record, which knows how fast it replies."""
 _IN_MIDDLEWARES = 0.25
 """Seconds for which a ticket keeps its turn from those in the downloader. A middleware that logs
 in holds the page until its own request to the host is done."""
@@ -174,7 +175,9 @@ class Turns:
             else:
                 waiters.timers.set(host, host.turn_at + RETIRE_AFTER)
         elif not is_wanted:
-            if (retire_at := max(ready_at, host.turn_at) + RETIRE_AFTER) > now:
+            is_crowded = len(self.hosts) > MANY_HOSTS and not host.backoff
+            quiet_at = max(ready_at, host.turn_at, host.may_have_seen + host.floor)
+            if (retire_at := quiet_at + (_RETIRE_SOONER if is_crowded else RETIRE_AFTER)) > now:
                 waiters.timers.set(host, retire_at)
             else:
                 self._retire(host)
