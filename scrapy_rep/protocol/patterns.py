@@ -128,6 +128,14 @@ class IndexedPath(str):
         return found
 
 
+def packed(numbers: Sequence[int]) -> Sequence[int]:
+    """Most files are short enough for a byte a number."""
+    try:
+        return bytes(numbers)
+    except ValueError:
+        return array("I", numbers)
+
+
 class PatternIndex:
     """Patterns in order of precedence.
 
@@ -165,12 +173,13 @@ class PatternIndex:
 
         plain.setdefault("", len(values))  # the root of every chain, and the answer for no match
         self._prefixes = prefixes = tuple(sorted(plain))
-        self._ranks = array("I", [plain[prefix] for prefix in prefixes])
-        self._parents = [0] * len(prefixes)
+        self._ranks = packed([plain[prefix] for prefix in prefixes])
+        parents = [0] * len(prefixes)
         # Those that start with a prefix follow it in one run, and runs within it come later.
         for at in compress(count(1), map(str.startswith, prefixes[2:], prefixes[1:])):
             end = bisect(prefixes, prefixes[at] + _ABOVE_ALL)
-            self._parents[at + 1 : end] = [at] * (end - at - 1)
+            parents[at + 1 : end] = [at] * (end - at - 1)
+        self._parents = packed(parents)
 
     def _index_wild(self, wild: dict[Pieces, int], values: Sequence[str]) -> None:
         """A needle is text that every matching path holds. A later piece with an escape has two

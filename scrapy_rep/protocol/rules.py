@@ -1,6 +1,5 @@
 """One robot's rules, indexed."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from .patterns import (
     Pieces,
     bare_path,
     matches_all,
+    packed,
     specificity,
 )
 from .pickles import may_grow
@@ -71,7 +71,7 @@ class _Chain(PatternIndex):
         self, lines: Sequence[Line], ignore_case: bool, known: dict[str, Pieces] | None = None
     ) -> None:
         numbers, names, self._values = zip(*lines, strict=True)
-        self._numbers = array("I", numbers)
+        self._numbers = packed(numbers)
         self.fields = (*names, "")  # the last is for no match
         super().__init__(self._values, ignore_case, known)
 
