@@ -58,6 +58,8 @@ class Host(Line):
         """The queues that were woken for the next turn."""
 
     def paused_until(self) -> float:
+        if not self.doubts:
+            return self.snoozed_until
         return max([self.snoozed_until, *(ticket.pause_until for ticket in self.doubts)])
 
     def is_long_paused(self, now: float) -> bool:

@@ -189,8 +189,8 @@ class Turns:
             self.give(host, waiters.wake_ticket(host), now)
         else:
             host.offered = waiters.wake_queues(host, _QUEUES_WOKEN)
-        why = Wait.BACKOFF if ready_at > host.gaps.next_at(host.floor) else Wait.DELAY
-        why = why if host.backoff else Wait.DELAY
+        is_slowed = host.backoff and ready_at > host.gaps.next_at(host.floor)
+        why = Wait.BACKOFF if is_slowed else Wait.DELAY
         waiters.account(host, Wait.PAUSE if host.paused_until() > now else why, now)
 
     def _consider_giving_up(self, host: Host, ready_at: float, now: float) -> None:
