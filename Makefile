@@ -4,8 +4,10 @@ VENV ?= .venv
 # Extra requirements for the test environment, such as scrapy==2.14.0.
 PINS ?=
 # Most tests wait on a server, so there are more workers than cores.
-PYTEST_ARGS ?= -n 6 --dist worksteal
+PYTEST_ARGS ?= -n 8 --dist worksteal
 BENCH_ARGS ?=
+# Hundreds of processes would each compile the project and its tests.
+unexport PYTHONDONTWRITEBYTECODE
 EXTRAS := .[test,lint]
 
 .PHONY: demo fleet test lint bench fuzz clean
@@ -48,6 +50,7 @@ clean:
 
 $(VENV)/.ready: setup.cfg
 	$(call install,-e "$(EXTRAS)" $(PINS))
+	-@$(VENV)/bin/python -m pytest --collect-only >/dev/null # once, and not by every worker
 
 define install
 	$(PYTHON) -m venv $(@D)

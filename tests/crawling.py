@@ -33,6 +33,7 @@ REACTOR_SETTINGS = {
 SETTINGS = {
     **REACTOR_SETTINGS,
     "ADDONS": {"scrapy_rep.Addon": 100},
+    "CONCURRENT_ITEMS": 8,  # each is a task for every response, and 100 are half a page's CPU
     "REMOTE_CONTROL_ENABLED": False,
     "TELNETCONSOLE_ENABLED": False,
 }
@@ -265,7 +266,8 @@ def _run(spider, jobs, pipe):
     logging.root.setLevel(logging.DEBUG)
     process_class = CrawlerProcess if REACTOR == "select" else AsyncCrawlerProcess
     shared = {name: value for name, value in jobs[0][0].items() if "RESOLVER" in name}
-    process = process_class({**REACTOR_SETTINGS, **shared}, install_root_handler=False)
+    quiet = {"LOG_VERSIONS": []}
+    process = process_class({**REACTOR_SETTINGS, **quiet, **shared}, install_root_handler=False)
     warnings.simplefilter("always")
     warnings.showwarning = recorder.warning
 

@@ -14,7 +14,9 @@ _MODULES = [
     *(path.rpartition(".")[0] for path in _PATHS if "." in path),
     *("pytest", "redis", "scrapy.cmdline", "scrapy.commands.shell", "scrapy.squeues"),
     *("scrapy.core.downloader.handlers._aiohttp", "twisted.internet.asyncioreactor"),
-    *("scrapy_rep.commands.project", "scrapy_rep.crawl.queue", "tests.conftest"),
+    *("scrapy.dupefilters", "scrapy.logformatter", "scrapy_rep.commands.project"),
+    *("scrapy_rep.crawl.queue", "scrapy_rep.crawl.spider_middleware", "tests.crawling"),
+    "tests.servers",
 ]
 
 for _module in _MODULES:
