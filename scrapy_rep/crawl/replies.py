@@ -7,7 +7,7 @@ from scrapy.http import Headers, Response
 from ..policy.outcome import is_push_back, retry_after
 from ..politeness.backoff import Backoff, PushBack
 from ..reporting.log import Report, SiteReport
-from .deferrals import Deferrals
+from .deferring.deferrals import Deferrals
 from .driver import Driver, RequestTicket
 from .seam.engine import ATTEMPT
 from .seam.headers import RETRY_AFTER, last_value

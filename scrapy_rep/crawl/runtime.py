@@ -17,7 +17,7 @@ from ..reporting.log import Report
 from ..signals import request_refused
 from ..store.interface import BEAT
 from .collector import COLLECTOR
-from .deferrals import Deferrals
+from .deferring.deferrals import Deferrals
 from .driver import Driver, RequestTicket
 from .dry_run import ProjectRobots
 from .errors import ForbiddenByRobots, Interrupted

@@ -11,7 +11,7 @@ from scrapy import Request
 
 from ...store.interface import Unavailable
 from ...store.queue import Entry, Filed, SharedQueue, text
-from ..deferrals import PutOff
+from ..deferring.deferrals import PutOff
 from ..driver import RequestTicket
 from ..rewriting.fates import Fate
 from ..rewriting.news import News

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from pathlib import Path
 
-from ..reporting.log import Report
+from ...reporting.log import Report
 
 
 def _digest(origin: str) -> int:

@@ -12,19 +12,19 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 
-from ..policy import judgement as reasons
-from ..policy.judgement import Judged, grounds
-from ..politeness.lines import Wait
-from ..reporting.log import NO_FILE, Report, SiteReport
-from ..reporting.words import clock_time, counted
-from .driver import Driver, RequestTicket
+from ...policy import judgement as reasons
+from ...policy.judgement import Judged, grounds
+from ...politeness.lines import Wait
+from ...reporting.log import NO_FILE, Report, SiteReport
+from ...reporting.words import clock_time, counted
+from ..driver import Driver, RequestTicket
+from ..lifetime import Lifetime
+from ..robots.site import Site
+from ..seam.engine import has_default_scheduler, stats_of
 from .job_ledger import JobLedger
-from .lifetime import Lifetime
-from .robots.site import Site
-from .seam.engine import has_default_scheduler, stats_of
 
 if TYPE_CHECKING:
-    from .fleet.records import FleetLedger
+    from ..fleet.records import FleetLedger
 
 REASON = "rep_deferred"
 MAX_SET_ASIDE = 50_000
