@@ -290,7 +290,7 @@ class _Way:
         return result
 
     def is_all_put_off(self, queued: int) -> bool:
-        return self._run.deferrals.are_all(queued)
+        return self._run.deferrals.job.are_all(queued)
 
     def on_closing(self) -> None:
         self._run.start_closing()

@@ -116,7 +116,7 @@ class Runtime:
 
     def _is_put_off(self, request: Request) -> bool:
         target = self.targets.of(request)
-        return bool(target and self.deferrals.holds(target.origin))
+        return bool(target and self.deferrals.keeper.holds(target.origin))
 
     def may_start(self) -> bool:
         """As the cache fills, start requests get a moment to come: some are for its origins."""
@@ -190,7 +190,7 @@ class Runtime:
         self.unfinished.close()
         self.report.close()
         self._merges.fates.save()
-        self.deferrals.save()
+        self.deferrals.job.save()
         for link in self._links:
             link.close()
         if self.recorder:

@@ -14,8 +14,6 @@ def _digest(origin: str) -> int:
 
 
 class JobLedger:
-    place = "JOBDIR"
-
     def __init__(self, jobdir: str | None, report: Report) -> None:
         self._path = Path(jobdir, "scrapy-rep-sites.v1.json") if jobdir else None
         self._report = report
@@ -34,7 +32,6 @@ class JobLedger:
             report.log(logging.WARNING, message)
 
     def runs(self, origin: str) -> int:
-        """The runs in a row that put it off with no page fetched."""
         return self._runs.get(origin, 0)
 
     def had_rules(self, origin: str) -> bool:

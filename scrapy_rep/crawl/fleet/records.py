@@ -11,7 +11,7 @@ from scrapy import Request
 
 from ...store.interface import Unavailable
 from ...store.queue import Entry, Filed, SharedQueue, text
-from ..deferring.deferrals import PutOff
+from ..deferring.keeper import PutOff, Waiting
 from ..driver import RequestTicket
 from ..rewriting.fates import Fate
 from ..rewriting.news import News
@@ -35,7 +35,7 @@ class _Records:
             return self._shared.ask("command", *command)
 
 
-class FleetLedger(_Records):
+class FleetKeeper(_Records):
     """A run of the fleet lasts from its first worker's start to its last one's end."""
 
     place = "Redis"
@@ -61,22 +61,24 @@ class FleetLedger(_Records):
             self._shared.later("command", "HDEL", "runs", origin)
             self._shared.later("command", "HDEL", "tries", origin)
 
+    def can_store(self, ticket: RequestTicket) -> bool:
+        return True
+
     def put_off(self, ticket: RequestTicket, seconds: float, why: PutOff) -> None:
         self._shared.later("command", "HSET", "why", queue_of(ticket.target), json.dumps(why))
-        self._worker.send_back(ticket.request, Next(Filed.PUT_OFF, seconds))
+        self._worker.send_back(ticket, Next(Filed.PUT_OFF, seconds))
 
     def pass_on(self, ticket: RequestTicket) -> bool:
-        """Leave a site to the other workers, unless enough of them have failed it too."""
         with suppress(Unavailable):
             if not self._shared.ask("failed", ticket.target.origin, _OPINIONS):
-                self._worker.send_back(ticket.request, Next(Filed.NEW), avoid=True)
+                self._worker.send_back(ticket, Next(Filed.NEW), avoid=True)
                 return True
         return False
 
     def holds(self, origin: str) -> bool:
         return bool(self._read("ZSCORE", "put-off", origin))
 
-    def waiting(self) -> tuple[Counter[str], dict[str, PutOff]]:
+    def waiting(self) -> Waiting:
         counts, reasons = Counter[str](), {}
         with suppress(Unavailable):
             for queue, count, why in self._shared.ask("put_off"):

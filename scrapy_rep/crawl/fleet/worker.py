@@ -15,6 +15,7 @@ from ...reporting.words import counted
 from ...store.interface import BEAT, Unavailable
 from ...store.queue import Entry, Filed, SharedQueue
 from ...store.queue_script import SUSPECT
+from ..driver import RequestTicket
 from ..lifetime import Lifetime
 from ..middleware import runtime_of
 from ..seam.engine import stats_of
@@ -24,7 +25,7 @@ from .claims import Claims
 from .entries import Entries
 from .filtering import Filtering
 from .heartbeat import Heartbeat
-from .records import FleetLedger, FleetNews
+from .records import FleetKeeper, FleetNews
 from .trials import Trials
 
 logger = logging.getLogger("scrapy_rep")
@@ -54,7 +55,7 @@ class Worker:
         if run:
             # Without SCHEDULER_PERSIST, what is put off would be deleted when the spider closes.
             lasts = getattr(seam.scheduler, "persist", False)
-            run.deferrals.join(FleetLedger(self, shared, entries), lasts)
+            run.deferrals.join(FleetKeeper(self, shared, entries), lasts)
             run.rewriter.merges.news = FleetNews(self, shared, entries)
         crawler.signals.connect(self._idle, signals.spider_idle)
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -95,11 +96,13 @@ class Worker:
         else:
             claims.hold(request, entry)
 
-    def send_back(self, request: Request, where: pace.Next, avoid: bool = False) -> None:
-        """When this request comes round, it goes to Redis."""
-        self._sent_back[request] = where
+    def send_back(self, ticket: RequestTicket, where: pace.Next, avoid: bool = False) -> None:
+        """Have a request come round, and go to Redis."""
+        assert self._run
+        self._sent_back[ticket.request] = where
         if avoid:
-            self._claims.avoid(self._out[request].queue)
+            self._claims.avoid(self._out[ticket.request].queue)
+        self._run.driver.tell(self._run.driver.frontier.set_aside, ticket)
 
     def pop(self) -> Request | None:
         trials, claims = self._trials, self._claims
