@@ -31,7 +31,7 @@ class Worker:
         self, world: World, concurrency: int = 16, cache_size: int = 10_000, has_queue: bool = True
     ) -> None:
         self.world, self.clock, self.rng = world, world.clock, world.rng
-        self.frontier = Frontier(cache_size, max(concurrency, 8))
+        self.frontier = Frontier(cache_size, concurrency)
         self.is_alive = True
         self.active: dict[Page, None] = {}
         self._name = f"worker {world.counts['workers']}"

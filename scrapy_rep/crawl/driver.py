@@ -50,7 +50,7 @@ class Driver:
         sharing: Sharing,
         lifetime: Lifetime,
     ) -> None:
-        self.frontier = Frontier(policies.base.cache_size, max(concurrency, 8))
+        self.frontier = Frontier(policies.base.cache_size, concurrency)
         self.tickets: dict[Request, RequestTicket] = {}
         self.slots: Slots
         """Set once there is a downloader."""

@@ -1,6 +1,8 @@
 """What other plugins need of us."""
 
 from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import HtmlResponse, Response
 from scrapy.settings import BaseSettings
 
@@ -8,6 +10,12 @@ from .robots.route import Route
 
 VIA_SPLASH = "_rep_via_splash"
 _AUTOMAP = "zyte_api_automap"
+
+
+def is_offsite(crawler: Crawler, request: Request) -> bool:
+    offsite = crawler.get_downloader_middleware(OffsiteMiddleware)
+    spider, anywhere = crawler.spider, request.meta.get("allow_offsite")
+    return bool(offsite and spider and not (anywhere or offsite.should_follow(request, spider)))
 
 
 def is_for_splash(request: Request) -> bool:

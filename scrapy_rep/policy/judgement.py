@@ -106,8 +106,7 @@ def judge(
         ):
             return Decision(Verdict(False), UNREACHABLE)
 
-    robots = snapshot.robots
-    infer_case = snapshot.server_ignores_case and policy.infer_case
+    robots, infer_case = snapshot.robots, snapshot.infers_case(policy)
     rules = robots.for_agent(agent, policy.mode, infer_case=infer_case)
     path = rules.prepared(path)
     files = Files(rules, tdmrep.reservations if tdmrep else None)

@@ -8,8 +8,10 @@ from ..protocol.limits import OverLimit
 from ..protocol.markup import unwrap
 from ..protocol.optouts.tdmrep import TdmFile, parse_file
 from ..protocol.robots import RobotsTxt, read
+from ..protocol.rules import Rules
 from ..protocol.text import decode
 from .outcome import Answer, Document, Outcome
+from .settings import Policy
 
 NO_RULES = RobotsTxt.parse(b"")
 
@@ -42,6 +44,12 @@ class Snapshot:
         """About the bytes that it keeps once indexed. It grows as other robots ask for rules."""
         own = 0 if self.robots is NO_RULES else self.robots.weight(self.server_ignores_case)
         return own + 300 + len(self.story) + (self.reservations.weight if self.reservations else 0)
+
+    def infers_case(self, policy: Policy) -> bool:
+        return self.server_ignores_case and policy.infer_case
+
+    def rules_for(self, robot: str, policy: Policy) -> Rules:
+        return self.robots.for_agent(robot, policy.mode, infer_case=self.infers_case(policy))
 
     @classmethod
     def of(cls, answer: Answer) -> "Snapshot":

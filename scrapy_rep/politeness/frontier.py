@@ -23,18 +23,20 @@ from .waiters import Waiters
 STARTING = 1.0
 """Seconds for which a load of robots.txt keeps another origin from starting. It may hang."""
 
+_FEWEST_STARTING = 8
 _SAMPLES = 16
 _TIMED = (Wait.HOURS, Wait.DEFERRED)
 
 
 class Frontier:
-    def __init__(self, cache_size: int, max_starting: int) -> None:
+    def __init__(self, cache_size: int, concurrency: int) -> None:
         self.outbox: list[Operation] = []
         self.floors_moved: list[str] = []
         self.waiters = Waiters()
         self.origins = Origins(cache_size)
         self.turns = Turns(self.waiters, self.outbox, self.floors_moved.append)
-        self._max_starting = max_starting
+        self.max_starting = max(concurrency, _FEWEST_STARTING)
+        """The origins whose robots.txt may be on its way at once."""
         self._unpaced_at = -inf
         """The last reply from any host with no delay: it may turn out to have been one with."""
         self._starting: dict[Origin, float] = {}
@@ -76,7 +78,7 @@ class Frontier:
 
     def room_to_start(self) -> int:
         """How many more origins would be begun at once."""
-        return 0 if self._backlog else max(self._max_starting - len(self._starting), 0)
+        return 0 if self._backlog else max(self.max_starting - len(self._starting), 0)
 
     def next_queue(self, ready: ReadyQueues, may_start: bool, now: float) -> HostQueue | None:
         """The queue to take a request from. Those that turn out not ready are snoozed."""
@@ -113,7 +115,7 @@ class Frontier:
 
     def _has_room(self, stretch: bool = False) -> bool:
         origins = self.origins
-        if len(self._starting) >= self._max_starting:
+        if len(self._starting) >= self.max_starting:
             return False
         if origins.working + len(self._starting) < origins.size:
             return True

@@ -8,12 +8,12 @@ from typing import Any, Generic, TypeVar
 
 from scrapy import Request, Spider
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.dupefilters import BaseDupeFilter
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.misc import load_object
 
+from ...crawl import neighbours
 from ...crawl.errors import Interrupted
 from ...crawl.lifetime import Event, Lifetime, Task
 from ...crawl.middleware import runtime_of
@@ -80,8 +80,7 @@ class Session(Project):
 
 
 def is_offsite(crawler: Crawler, target: Target) -> bool:
-    offsite, spider = crawler.get_downloader_middleware(OffsiteMiddleware), crawler.spider
-    return bool(offsite and spider and not offsite.should_follow(Request(target.origin), spider))
+    return neighbours.is_offsite(crawler, Request(target.origin))
 
 
 async def rules_of(run: Runtime, target: Target) -> Snapshot:

@@ -1,27 +1,23 @@
 """The URLs, kept on disk until their site's robots.txt is at hand."""
 
-import sqlite3
 from collections.abc import Iterator
 from hashlib import blake2b
+
+from ...reporting.audit.scratch import scratch
 
 GIVEN, FETCHED = 1, 2
 
 _CACHE_KIB = 32_000
+_SCHEMA = """
+CREATE TABLE urls (site INTEGER, url TEXT);
+CREATE INDEX by_site ON urls (site);
+CREATE TABLE pages (fingerprint INTEGER PRIMARY KEY, marks INTEGER);
+"""
 
 
 class Spool:
     def __init__(self) -> None:
-        # With no name, SQLite makes a file that goes when the process does, however it ends.
-        self._database = sqlite3.connect("")
-        self._database.executescript(
-            f"""
-            PRAGMA journal_mode = OFF;
-            PRAGMA cache_size = -{_CACHE_KIB};
-            CREATE TABLE urls (site INTEGER, url TEXT);
-            CREATE INDEX by_site ON urls (site);
-            CREATE TABLE pages (fingerprint INTEGER PRIMARY KEY, marks INTEGER);
-            """
-        )
+        self._database = scratch(_SCHEMA, _CACHE_KIB)
         self.size = 0
 
     def add(self, site: int, url: str) -> None:

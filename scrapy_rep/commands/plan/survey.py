@@ -19,7 +19,6 @@ from .sitemaps import Sitemaps
 from .tally import Tally
 
 _AT_ONCE = 64
-_STARTED_AT_ONCE = 8
 
 
 class Survey:
@@ -81,7 +80,7 @@ class Survey:
             files = sum(not site.target.bypass for site in sites)
         # Some robots.txt are asked for only when the host's delay is known: a mirror's, and
         # those of more origins than a crawl starts on at once.
-        at_once = max(self._crawler.settings.getint("CONCURRENT_REQUESTS"), _STARTED_AT_ONCE)
+        at_once = self._run.driver.frontier.max_starting
         mirrors = [site for site in sites[1:] if not (site.given or site.visits)]
         late = {site for site in (*mirrors, *sites[at_once:]) if not site.target.bypass}
         for site in sites:

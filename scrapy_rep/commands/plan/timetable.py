@@ -30,9 +30,7 @@ def timetable(
 
 def _turning_points(snapshot: Snapshot, policy: Policy, robot: str) -> list[float]:
     """The seconds of the day at which the judgement of one URL can change."""
-    infer_case = snapshot.server_ignores_case and policy.infer_case
-    pace = snapshot.robots.for_agent(robot, policy.mode, infer_case=infer_case).pace
-    points = {0.0}
+    pace, points = snapshot.rules_for(robot, policy).pace, {0.0}
     if pace is not NO_PACE:
         points.update(next(run) for _, run in groupby(_MINUTES, pace.delay))
     if pace.visit_line(0):

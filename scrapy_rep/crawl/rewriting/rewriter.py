@@ -4,13 +4,13 @@ from hashlib import blake2b
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.downloadermiddlewares.offsite import OffsiteMiddleware
 from scrapy.http import Response
 
 from ...policy.judgement import Decision
 from ...protocol.host import on_mirror
 from ...reporting.log import Report
 from ..driver import RequestTicket
+from ..neighbours import is_offsite
 from ..requeue import unfiltered_once
 from ..robots.site import Site
 from ..robots.sites import Sites
@@ -75,13 +75,8 @@ class Rewriter:
         """An offsite mirror would lose the request, and one that points elsewhere would loop."""
         site = self._sites.peek(mirror)
         host = site.robots.host if site else None
-        is_offsite = self._is_offsite(request.replace(url=mirror))
-        return not is_offsite and not (host and on_mirror(mirror, host))
-
-    def _is_offsite(self, request: Request) -> bool:
-        offsite = self._crawler.get_downloader_middleware(OffsiteMiddleware)
-        spider, anywhere = self._crawler.spider, request.meta.get("allow_offsite")
-        return bool(offsite and spider and not (anywhere or offsite.should_follow(request, spider)))
+        is_lost = is_offsite(self._crawler, request.replace(url=mirror))
+        return not is_lost and not (host and on_mirror(mirror, host))
 
     def _keys(self, request: Request) -> list[int]:
         return list({*trail_of(request).get("via", ()), self._key(request)})
@@ -117,7 +112,7 @@ class Rewriter:
         if onward.url == request.url:
             return onward
         if not trail_of(onward):
-            if self._is_offsite(onward) and not onward.dont_filter:  # it would vanish unseen
+            if is_offsite(self._crawler, onward) and not onward.dont_filter:  # or it would vanish
                 return self._settle(request, self._keys(request), Fate.NO_PAGE) or onward
             self._redirected(request, onward, site)
         key = self._key(onward)

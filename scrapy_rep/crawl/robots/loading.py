@@ -211,8 +211,7 @@ def _read(answer: Answer, target: Target, robot: str | None) -> _Reading:
     if robot is None:
         return _Reading(answer, snapshot)
     decision = judge(snapshot, policy, target.origin + "/robots.txt", robot, time())
-    infer_case = snapshot.server_ignores_case and policy.infer_case
-    rules = snapshot.robots.for_agent(robot, policy.mode, infer_case=infer_case)
+    rules = snapshot.rules_for(robot, policy)
     ai_ban = ban_that_misses_us(snapshot.robots, rules, policy)
     return _Reading(
         answer, snapshot, Judged(policy, robot, snapshot, decision), rules.voided, ai_ban

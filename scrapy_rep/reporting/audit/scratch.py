@@ -6,10 +6,10 @@ if TYPE_CHECKING:
     from sqlite3 import Connection
 
 
-def scratch(schema: str) -> "Connection":
+def scratch(schema: str, cache_kib: int = 16_000) -> "Connection":
     """A database in a temporary file, which goes with the connection however the process ends."""
     import sqlite3  # Python can be built without it, and a crawl needs none
 
     database = sqlite3.connect("")
-    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000; {schema}")
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -{cache_kib}; {schema}")
     return database
