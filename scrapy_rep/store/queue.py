@@ -138,13 +138,11 @@ class SharedQueue:
 
     def push(self, entry: Entry, filed: Filed, seen: str = "", fingerprint: str = "") -> None:
         """*filed* is for a queue that was empty."""
-        where = entry.queue, -entry.priority, entry.member, filed.value
-        self.later("push", *where, seen, fingerprint)
+        self.later(*_push(entry, filed, seen, fingerprint))
 
     def push_unseen(self, entry: Entry, filed: Filed, seen: str, fingerprint: str) -> bool:
         """In one step, add a fingerprint to the set *seen* and push, unless it was there."""
-        where = entry.queue, -entry.priority, entry.member, filed.value
-        return bool(self.ask("push", *where, seen, fingerprint))
+        return bool(self.ask(*_push(entry, filed, seen, fingerprint)))
 
     def keep(self, entry: Entry) -> None:
         """Store a request under lease, to be queued only if this worker dies."""
@@ -187,6 +185,10 @@ class SharedQueue:
 def text(reply: bytes | str) -> str:
     """A client gives either, by its ``decode_responses``."""
     return reply.decode("utf-8", "replace") if isinstance(reply, bytes) else reply
+
+
+def _push(entry: Entry, filed: Filed, seen: str, fingerprint: str) -> _Operation:
+    return "push", entry.queue, -entry.priority, entry.member, filed.value, seen, fingerprint
 
 
 def _entry(reply: Any) -> Entry:

@@ -104,7 +104,7 @@ class Claims:
 
     def claim(self) -> bool:
         """Return whether anything came."""
-        shared, found = self._shared, []
+        shared = self._shared
         if len(self.entries) >= MAX_CLAIMED or len(self._batches) >= _MAX_SKIPPED:
             return False
         try:

@@ -57,7 +57,7 @@ class Filtering:
         shared, (entry, filed) = self._shared, self._prepare(request)
         shared.keep(entry)
         try:
-            shared.look()
+            shared.flush()
         except Unavailable:
             is_new = True
         else:

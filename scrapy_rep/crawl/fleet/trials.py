@@ -49,4 +49,4 @@ class Trials:
     def _tell(self, command: str, *value: str) -> None:
         self._shared.later("command", command, "trying", self._shared.worker, *value)
         with suppress(Unavailable):
-            self._shared.look()
+            self._shared.flush()
