@@ -1,6 +1,7 @@
 """Tells the user what happened, in stats and log lines."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Protocol
 
@@ -23,6 +24,7 @@ MAX_DIAGNOSTICS_LOGGED = 5
 MAX_CHANGES_LOGGED = 20
 NO_FILE = Snapshot(Access.ABSENT)
 
+_RECENT_SITES = 1000
 _REMEDIES = {
     reasons.DISALLOWED: (
         "REP_MODE chooses how rules are read; ROBOTSTXT_OBEY = False in REP_SITES exempts a site."
@@ -79,9 +81,17 @@ class Report:
         self._spider = spider
         self.backed_off: set[str] = set()
         self._said: set[str] = set()
+        self._recent: OrderedDict[str, SiteReport] = OrderedDict()
 
     def site(self, target: Target) -> "SiteReport":
-        return SiteReport(self, target)
+        """An origin with no rules in memory, as when all its requests are exempt, has no other
+        place for what has been said of it.
+        """
+        report = self._recent.pop(target.origin, None) or SiteReport(self, target)
+        self._recent[target.origin] = report
+        if len(self._recent) > _RECENT_SITES:
+            self._recent.popitem(last=False)
+        return report
 
     def count(self, name: str, by: int = 1, dry_run: bool = False) -> None:
         self._stats.inc_value(f"rep/dry_run/{name}" if dry_run else f"rep/{name}", by)

@@ -122,9 +122,18 @@ def test_a_start_url_that_is_fetched_in_every_run_is_no_progress(serve, tmp_path
 def test_exempt_requests_are_put_off_too(serve, tmp_path, way):
     site, settings = serve(page=Reply("", 503)), {**way, **QUICK, "JOBDIR": str(tmp_path)}
     requests = [{"url": url, "meta": {"dont_obey_robotstxt": True}} for url in site.urls(20)]
-    assert crawl(requests, settings).stats["rep/deferred"] == 20
+    first = crawl(requests, settings)
+    assert (first.stats["rep/deferred"], len(first.logged("putting its requests off"))) == (20, 1)
     site.page = Reply()
     assert crawl([], settings).urls == sorted(site.urls(20))
+
+
+def test_exempt_requests_that_are_given_up_get_one_warning(serve):
+    site = serve(page=Reply("", 503))
+    requests = [{"url": url, "meta": {"dont_obey_robotstxt": True}} for url in site.urls(20)]
+    result = crawl(requests, QUICK)
+    assert result.reasons.count("overloaded") > 1
+    assert len(result.logged("(overloaded)", "WARNING")) == 1
 
 
 @BOTH_WAYS
