@@ -18,6 +18,7 @@ pytestmark = pytest.mark.promise
 # No promise depends on these, so a crawl goes on without them.
 ON_THE_ENGINE = [
     "_start",
+    "downloader._download",
     "downloader._process_queue",
     "downloader._wait_for_download",
     "downloader.get_slot_key",
@@ -99,6 +100,17 @@ def test_no_promise_depends_on_download_slots(serve):
     assert crawl(site.urls(5), {"DOWNLOADER": Slotless}).reasons == ["disallow"]
     assert len(site.pages) == 4
     assert min(gaps(site)) >= 0.1
+
+
+class Copying(Downloader):
+    async def _download(self, slot, request):
+        return await super()._download(slot, request.copy())
+
+
+def test_a_downloader_that_transfers_in_its_own_way_gets_its_places_back(serve):
+    site = serve()
+    result = crawl(site.urls(3), {"DOWNLOADER": Copying, "CONCURRENT_REQUESTS_PER_DOMAIN": 1})
+    assert result.urls == site.urls(3)
 
 
 def imported_after(code):

@@ -155,9 +155,12 @@ class Driver:
     def start(self, crawler: Crawler) -> None:
         """A pause from an earlier run must be known before the first request."""
         self.slots = Slots(crawler)
-        if not self._policies.base.dry_run:
-            self.slots.keep_to_concurrency()
+        self.slots.keep_to_concurrency(self._is_enforced)
         self._snoozed(self._sharing.snoozes_at_start())
+
+    def _is_enforced(self, request: Request) -> bool:
+        ticket = self.tickets.get(request)
+        return bool(ticket and ticket.target.policy.obey and not ticket.target.policy.dry_run)
 
     def inherit_pace(self, target: Target) -> None:
         """Another process or an earlier run may have found what the host can bear."""

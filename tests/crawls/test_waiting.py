@@ -57,12 +57,16 @@ def test_those_that_have_waited_keep_to_concurrent_requests(serve):
 
 
 @pytest.mark.promise
-@pytest.mark.parametrize("waiting", [0, 3], ids=["alone", "beside a slow site"])
-def test_a_site_gets_no_more_at_once_than_concurrent_requests_per_domain(serve, waiting):
+@pytest.mark.parametrize(
+    ("waiting", "settings"),
+    [(0, {}), (3, {}), (0, {"REP_DRY_RUN": 1, "REP_SITES": {"127.0.0.1": {"REP_DRY_RUN": 0}}})],
+    ids=["alone", "beside a slow site", "enforced in a dry run"],
+)
+def test_a_site_gets_no_more_at_once_than_concurrent_requests_per_domain(serve, waiting, settings):
     page, counts = counting_open_requests()
     slow, free = serve("Crawl-delay: 200", host="slow.test"), serve(page=page)
     urls = slow.urls(waiting) + free.urls(24)
-    crawl(urls, {"CONCURRENT_REQUESTS_PER_DOMAIN": 3}, Stopper, enough=24)
+    crawl(urls, {**settings, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}, Stopper, enough=24)
     assert len(free.pages) == 24
     assert max(counts) <= 3
 

@@ -1,8 +1,10 @@
 """Download slots. They tell AutoThrottle the floor, and no promise depends on them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import Request
+from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -36,19 +38,25 @@ class Slots:
         slot = self._get(self.key(request))
         return bool(slot and request in slot.active)
 
-    def keep_to_concurrency(self) -> None:
+    def keep_to_concurrency(self, applies: Callable[[Request], bool]) -> None:
         """Under asyncio Scrapy counts a transfer only once its task has begun, so one free place
         lets a slot's whole queue go. Those beyond the limit each cost a new connection too.
         """
-        transfer = getattr(self._downloader, "_wait_for_download", None)
-        if not (self._exist and transfer):
+        # It is Scrapy's own code that gives the place back.
+        if not (self._exist and all(map(self._is_stock, ("_download", "_wait_for_download")))):
             return
+        transfer = self._downloader._wait_for_download
 
         def counted(slot: Any, request: Request, *arguments: Any) -> Any:
-            slot.transferring.add(request)
+            if applies(request):
+                slot.transferring.add(request)
             return transfer(slot, request, *arguments)
 
         self._downloader._wait_for_download = counted
+
+    def _is_stock(self, name: str) -> bool:
+        method = getattr(getattr(self._downloader, name, None), "__func__", None)
+        return method is not None and method is getattr(Downloader, name, None)
 
     def show_floor(self, host: str, floor: float) -> None:
         """Make the floor the least delay of the host's slot, and leave a slower one alone.
