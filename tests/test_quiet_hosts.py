@@ -3,6 +3,7 @@
 import pytest
 
 from scrapy_rep.politeness import turns
+from scrapy_rep.politeness.backoff import PushBack
 from scrapy_rep.politeness.frontier import Frontier
 from scrapy_rep.politeness.ticket import ADMITTED, SENT, Ticket
 
@@ -18,8 +19,8 @@ def run_until(frontier, end):
         frontier.tick(frontier.wake_at)
 
 
-def sent_at(frontier, host, delay, now):
-    """When a request that comes at *now*, and is judged to have that delay, goes on the wire."""
+def send(frontier, host, delay, now):
+    """Take a request that comes at *now*, and is judged to have that delay, to the wire."""
     run_until(frontier, now)
     ticket = Ticket(host)
     frontier.arrived(ticket, f"http://{host}")
@@ -33,7 +34,43 @@ def sent_at(frontier, host, delay, now):
                 else:
                     frontier.tick(now := frontier.wake_at)
             ask(ticket, now)
-    return now
+    return ticket
+
+
+def sent_at(*arguments):
+    return send(*arguments).sent.at
+
+
+def visit(frontier, now, reply_time, outcome=True):
+    """One request to a host with a delay of half a second. Return when it left."""
+    ticket = send(frontier, "a", 0.5, now)
+    run_until(frontier, now := ticket.sent.at + reply_time)
+    frontier.headers(ticket, 0, True, now)
+    frontier.downloaded(ticket, False, outcome, now)
+    frontier.finished(ticket, now)
+    return ticket.sent.at
+
+
+@pytest.fixture
+def crowded(monkeypatch):
+    monkeypatch.setattr(turns, "MANY_HOSTS", 0)
+    frontier = Frontier(10, 8)
+    known(frontier, "a", 0.5, 0, visited_at=0)
+    return frontier
+
+
+def test_a_host_whose_reply_is_slow_is_not_quiet(crowded):
+    for now in (1, 3, 5):
+        visit(crowded, now, 1)
+    assert [visit(crowded, 7, 4), visit(crowded, 11, 1)] == [7, 11]
+
+
+def test_a_host_that_has_pushed_back_keeps_its_record_for_longer(crowded):
+    visit(crowded, 1, 0.1, PushBack(True, False, 300, 300))
+    run_until(crowded, 20)
+    assert crowded.turns.hosts["a"].backoff
+    run_until(crowded, 60)
+    assert not crowded.turns.hosts
 
 
 @pytest.mark.parametrize("asked_at", [10, 50, 99])
@@ -45,9 +82,10 @@ def test_a_delay_that_grows_counts_from_the_last_visit_however_long_ago(asked_at
 
 
 @pytest.mark.parametrize("asked_at", [10, 50, 99])
-def test_the_gap_to_the_run_before_outlasts_a_long_replay(asked_at):
+@pytest.mark.parametrize("delay_at_first", [1, 100])
+def test_the_gap_to_the_run_before_outlasts_a_long_replay(delay_at_first, asked_at):
     frontier = Frontier(10, 8)
-    known(frontier, "a", 100, 0, visited_at=float("-inf"))
+    known(frontier, "a", delay_at_first, 0, visited_at=float("-inf"))
     frontier.replayed(frontier.origins.by_name["http://a"], 0, 0)
     assert sent_at(frontier, "a", 100, asked_at) == 100
 

@@ -108,14 +108,14 @@ class Host(Line):
 
 
 class RetiredHosts:
-    """The floor and the last visit of each host that has gone quiet, at 32 bytes a host.
+    """The floor and the last visit of each host that has gone quiet, at 40 bytes a host.
 
     None is ever forgotten: the next request may be for another port, or for robots.txt itself.
     """
 
     def __init__(self) -> None:
         self.names, self._origins = array("q"), array("q")
-        self._floors, self._visits = array("d"), array("d")
+        self._floors, self._visits, self._may_have_seen = array("d"), array("d"), array("d")
 
     def add(self, host: Host) -> None:
         origin, _ = max(host.floors, key=host.floors.__getitem__)
@@ -124,6 +124,7 @@ class RetiredHosts:
         self._origins.insert(at, origin)
         self._floors.insert(at, host.floor)
         self._visits.insert(at, host.gaps.last_visit)
+        self._may_have_seen.insert(at, host.may_have_seen)
 
     def take(self, name: str, now: float) -> Host | None:
         at = bisect_left(self.names, hash(name))
@@ -133,4 +134,5 @@ class RetiredHosts:
         del self.names[at]
         host.floor = host.floors[self._origins.pop(at), _ANY_GROUP] = self._floors.pop(at)
         host.gaps.visit(self._visits.pop(at))
+        host.may_have_seen = self._may_have_seen.pop(at)
         return host

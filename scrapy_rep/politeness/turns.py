@@ -176,10 +176,10 @@ class Turns:
                 waiters.timers.set(host, host.turn_at + RETIRE_AFTER)
         elif not is_wanted:
             is_crowded = len(self.hosts) > MANY_HOSTS and not host.backoff
-            quiet_at = max(ready_at, host.turn_at, host.may_have_seen + host.floor)
-            if (retire_at := quiet_at + (_RETIRE_SOONER if is_crowded else RETIRE_AFTER)) > now:
+            kept_for = _RETIRE_SOONER if is_crowded else RETIRE_AFTER
+            if (retire_at := max(ready_at, host.turn_at) + kept_for) > now:
                 waiters.timers.set(host, retire_at)
-            else:
+            elif host.name not in self.open:  # or the end of that download brings us here again
                 self._retire(host)
         elif (next_at := max(ready_at, host.ask_at, self._free_at(host))) > now:
             waiters.timers.set(host, next_at)
