@@ -25,9 +25,13 @@ class Collector:
         self._due = 0.0
 
     def tend(self, crawl: object, origins: int) -> None:
-        if origins < MANY_ORIGINS or (started := process_time()) < self._due:
+        if origins < MANY_ORIGINS and crawl not in self._users:
             return
-        if self._users or _is_unmanaged():
+        if (started := process_time()) < self._due:
+            return
+        if not _is_running():
+            self.leave(crawl)
+        elif self._users or gc.get_freeze_count() < _BUILT_IN:
             self._users.add(crawl)
             gc.unfreeze()
             gc.collect()
@@ -41,9 +45,9 @@ class Collector:
             self._users, self._due = set(), 0.0
 
 
-def _is_unmanaged() -> bool:
-    """Whether the program leaves the collector alone. PyPy's cannot freeze."""
-    return hasattr(gc, "freeze") and gc.isenabled() and gc.get_freeze_count() < _BUILT_IN
+def _is_running() -> bool:
+    """PyPy's collector cannot freeze, and counts as off."""
+    return hasattr(gc, "freeze") and gc.isenabled() and gc.get_threshold()[0] > 0
 
 
 COLLECTOR = Collector()
