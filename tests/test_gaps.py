@@ -33,6 +33,30 @@ def test_requests_overlap_where_every_reply_outlasts_the_delay():
     assert gaps.next_at(2) == pytest.approx(302.06)
 
 
+def test_a_late_reply_shows_that_the_request_may_have_arrived_late():
+    gaps = after_replies(PATIENCE + 1)
+    assert gaps.next_at(2) == PATIENCE + 3
+    assert gaps.last_visit == PATIENCE + 1
+
+
+@pytest.mark.parametrize(("latency", "gap"), [(0.1, PATIENCE + 2), (5, 2.06)])
+def test_the_time_for_which_a_request_was_held_up_does_not_count(latency, gap):
+    gaps = after_replies(latency, latency, latency)
+    gaps.send(300)
+    gaps.hold_up(320)
+    assert gaps.next_at(2) == pytest.approx(320 + gap)
+    assert gaps.is_settled(2, 321) == (latency > 2)
+
+
+def test_replies_that_were_held_up_do_not_pass_for_a_slow_server():
+    gaps = Gaps()
+    for sent_at in (0, 100, 200):
+        gaps.send(sent_at)
+        gaps.hold_up(sent_at + 1)
+        gaps.answer(sent_at, sent_at + 1.5, is_sample=True)
+    assert gaps.next_at(2) == 203.5
+
+
 def test_a_tally_keeps_the_frequent_names_in_bounded_memory():
     tally = Tally()
     for number in range(10 * MAX_TALLIED):

@@ -15,7 +15,7 @@ from ..policy.targets import Target
 from ..politeness.frontier import Frontier
 from ..politeness.leases import PACE
 from ..politeness.ticket import LEASED, PARKED, Ticket
-from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
+from ..store.interface import BEAT, Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
 from .places import Places
 from .seam.engine import ATTEMPT, Engine
@@ -59,6 +59,7 @@ class Driver:
         self._sharing = sharing
         self._lifetime = lifetime
         self._timer_at = inf
+        self._beat_overdue_at = -inf
         self._cancel_timer: Callable[[], object] = bool
         self._is_reading_snoozes = False
         self._places = places = Places(
@@ -71,7 +72,11 @@ class Driver:
     def tell(self, event: Callable[..., _T], *arguments: Any) -> _T:
         """Give the frontier an event, with the time as its last argument."""
         frontier, waiters = self.frontier, self.frontier.waiters
-        result = event(*arguments, monotonic())
+        if (now := monotonic()) > self._beat_overdue_at:
+            # Something keeps the event loop, as Scrapy does to read a long start().
+            self._beat_overdue_at = now + BEAT
+            frontier.turns.hold_up(self._beat_overdue_at)
+        result = event(*arguments, now)
         if frontier.outbox or frontier.floors_moved or waiters.resumed or waiters.queues_woken:
             self._act()
         if waiters.timers.next_at < self._timer_at:
@@ -173,6 +178,7 @@ class Driver:
 
     def beat(self) -> None:
         self.tell(self.frontier.turns.beat)
+        self._beat_overdue_at = monotonic() + 2 * BEAT
         self._places.fill()
         if self._places.waiting and sum(self.frontier.turns.open.values()) <= self._engine.own:
             self._places.release()  # those that have the places may be waiting for this very one

@@ -19,22 +19,27 @@ class Gaps:
     visited less often than it allows, the time of its fastest reply, less a margin, is taken off.
     """
 
-    __slots__ = ("_fastest", "_replies", "answered_at", "sent_at")
+    __slots__ = ("_fastest", "_left_at", "_replies", "answered_at", "sent_at")
 
     def __init__(self) -> None:
-        self.sent_at = -inf
+        self.sent_at = self._left_at = -inf
         self.answered_at: float | None = -inf
         self._fastest = inf
         self._replies = 0
 
     def send(self, now: float) -> None:
-        self.sent_at, self.answered_at = now, None
+        self.sent_at, self._left_at, self.answered_at = now, now, None
+
+    def hold_up(self, until: float) -> None:
+        """The event loop is kept busy, so a request with no reply may not leave before *until*."""
+        if self.answered_at is None:
+            self._left_at = until
 
     def answer(self, sent_at: float, now: float, *, is_sample: bool) -> None:
         """Note the reply to, or the failure of, the request that left at *sent_at*."""
         if is_sample:
             self._fastest = min(self._fastest, now - sent_at)
-            self._replies += 1
+            self._replies += self._left_at <= self.sent_at
         if sent_at == self.sent_at:
             self.answered_at = now
 
@@ -46,11 +51,11 @@ class Gaps:
     @property
     def last_visit(self) -> float:
         """The latest that the last request can be taken to have arrived."""
-        return min(inf if self.answered_at is None else self.answered_at, self.sent_at + PATIENCE)
+        return self._left_at + PATIENCE if self.answered_at is None else self.answered_at
 
     def is_settled(self, delay: float, now: float) -> bool:
         """Whether no reply can still move :meth:`next_at`."""
-        if self.answered_at is not None or now >= self.sent_at + PATIENCE:
+        if self.answered_at is not None or now >= self._left_at + PATIENCE:
             return True
         return self._credit(delay) >= delay
 
@@ -58,10 +63,11 @@ class Gaps:
         if not delay:
             return -inf
         credit = self._credit(delay)
-        if self.answered_at is None and credit >= delay:  # even its fastest reply takes longer
-            return self.sent_at + _margin(delay) + delay
-        answered_at = inf if self.answered_at is None else self.answered_at
-        return min(max(answered_at - credit, self.sent_at), self.sent_at + PATIENCE) + delay
+        if self.answered_at is not None:
+            return max(self.answered_at - credit, self.sent_at) + delay
+        if credit >= delay:  # even its fastest reply takes longer
+            return self._left_at + _margin(delay) + delay
+        return self._left_at + PATIENCE + delay
 
     def _credit(self, delay: float) -> float:
         return max(self._fastest - _margin(delay), 0) if self._replies >= _TRUSTED_AFTER else 0
