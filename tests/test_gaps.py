@@ -43,18 +43,22 @@ def test_a_late_reply_shows_that_the_request_may_have_arrived_late():
 def test_the_time_for_which_a_request_was_held_up_does_not_count(latency, gap):
     gaps = after_replies(latency, latency, latency)
     gaps.send(300)
-    gaps.hold_up(320)
+    gaps.hold_up(300, 20)
+    gaps.hold_up(200, 7)  # an earlier request, which is still open
     assert gaps.next_at(2) == pytest.approx(320 + gap)
     assert gaps.is_settled(2, 321) == (latency > 2)
 
 
-def test_replies_that_were_held_up_do_not_pass_for_a_slow_server():
+@pytest.mark.parametrize(
+    ("lags", "gap"),
+    [((0.5, 0.5, 0.5), 2.5), ((0.1, 0.1, 0.1), 2.16), ((0, 0.5, 0), 2.5), ((0, 0.5, 0, 0), 2.06)],
+)
+def test_only_what_three_replies_took_without_lag_is_the_servers_own_time(lags, gap):
     gaps = Gaps()
-    for sent_at in (0, 100, 200):
-        gaps.send(sent_at)
-        gaps.hold_up(sent_at + 1)
-        gaps.answer(sent_at, sent_at + 1.5, is_sample=True)
-    assert gaps.next_at(2) == 203.5
+    for number, lag in enumerate(lags):
+        gaps.send(100 * number)
+        gaps.answer(100 * number, 100 * number + 0.5, is_sample=True, lag=lag)
+    assert gaps.next_at(2) - gaps.sent_at == pytest.approx(gap)
 
 
 def test_a_tally_keeps_the_frequent_names_in_bounded_memory():

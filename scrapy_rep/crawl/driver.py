@@ -15,9 +15,10 @@ from ..policy.targets import Target
 from ..politeness.frontier import Frontier
 from ..politeness.leases import PACE
 from ..politeness.ticket import LEASED, PARKED, Ticket
-from ..store.interface import BEAT, Get, Operation, Snoozes, Take, Unavailable
+from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
 from .places import Places
+from .pulse import Pulse
 from .seam.engine import ATTEMPT, Engine
 from .seam.slots import Slots
 from .sharing import Sharing
@@ -52,6 +53,7 @@ class Driver:
     ) -> None:
         self.frontier = Frontier(policies.base.cache_size, concurrency)
         self.tickets: dict[Request, RequestTicket] = {}
+        self.pulse = Pulse(lifetime, self.frontier.held_up)
         self.slots: Slots
         """Set once there is a downloader."""
         self._policies = policies
@@ -59,7 +61,6 @@ class Driver:
         self._sharing = sharing
         self._lifetime = lifetime
         self._timer_at = inf
-        self._beat_overdue_at = -inf
         self._cancel_timer: Callable[[], object] = bool
         self._is_reading_snoozes = False
         self._places = places = Places(
@@ -72,10 +73,8 @@ class Driver:
     def tell(self, event: Callable[..., _T], *arguments: Any) -> _T:
         """Give the frontier an event, with the time as its last argument."""
         frontier, waiters = self.frontier, self.frontier.waiters
-        if (now := monotonic()) > self._beat_overdue_at:
-            # Something keeps the event loop, as Scrapy does to read a long start().
-            self._beat_overdue_at = now + BEAT
-            frontier.turns.hold_up(self._beat_overdue_at)
+        if (now := monotonic()) > self.pulse.late_at:
+            self.pulse.catch_up(now)
         result = event(*arguments, now)
         if frontier.outbox or frontier.floors_moved or waiters.resumed or waiters.queues_woken:
             self._act()
@@ -178,7 +177,6 @@ class Driver:
 
     def beat(self) -> None:
         self.tell(self.frontier.turns.beat)
-        self._beat_overdue_at = monotonic() + 2 * BEAT
         self._places.fill()
         if self._places.waiting and sum(self.frontier.turns.open.values()) <= self._engine.own:
             self._places.release()  # those that have the places may be waiting for this very one

@@ -46,6 +46,7 @@ class Wire:
         if ticket.phase is not SENT:
             raise Interrupted
         if ticket.host in frontier.turns.hosts:
+            driver.pulse.watch(ticket)
             self._show_floor(ticket.host)  # the slot may have been collected and remade
         response = failure = number = None
         try:

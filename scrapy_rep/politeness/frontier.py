@@ -287,6 +287,13 @@ class Frontier:
         self.turns.leave(host, ticket, now)
         return False
 
+    def held_up(self, ticket: Ticket, seconds: float) -> None:
+        """The event loop was kept from a ticket on the wire, which may not even have left."""
+        assert ticket.sent
+        ticket.lag += seconds
+        if host := self.turns.hosts.get(ticket.host):
+            host.gaps.hold_up(ticket.sent.at, seconds)
+
     def headers(self, ticket: Ticket, retry_after: float, is_sample: bool, now: float) -> None:
         """The reply has begun. Its status comes only later, so any Retry-After holds meanwhile."""
         ticket.move(ANSWERED)
@@ -298,7 +305,7 @@ class Frontier:
         if not host:
             return
         assert ticket.sent
-        host.gaps.answer(ticket.sent.at, now, is_sample=is_sample)
+        host.gaps.answer(ticket.sent.at, now, is_sample=is_sample, lag=ticket.lag)
         if ticket.sent.at < host.known_at:  # it left before the host was known to be paced
             host.gaps.visit(now)
         if retry_after:

@@ -17,29 +17,31 @@ class Gaps:
     and the next look early, so counting from the send gives short gaps. The first byte of the
     reply is proof of arrival, and the delay counts from there. So that a slow server is not
     visited less often than it allows, the time of its fastest reply, less a margin, is taken off.
+    That is never more than three replies have taken while the event loop was free.
     """
 
-    __slots__ = ("_fastest", "_left_at", "_replies", "answered_at", "sent_at")
+    __slots__ = ("_fastest", "_left_at", "_slowest", "answered_at", "sent_at")
 
     def __init__(self) -> None:
         self.sent_at = self._left_at = -inf
         self.answered_at: float | None = -inf
         self._fastest = inf
-        self._replies = 0
+        self._slowest: tuple[float, ...] = ()
+        """The longest reply times, in order and without the event loop's lag."""
 
     def send(self, now: float) -> None:
         self.sent_at, self._left_at, self.answered_at = now, now, None
 
-    def hold_up(self, until: float) -> None:
-        """The event loop is kept busy, so a request with no reply may not leave before *until*."""
-        if self.answered_at is None:
-            self._left_at = until
+    def hold_up(self, sent_at: float, seconds: float) -> None:
+        """The request of *sent_at* may have left this much later."""
+        if sent_at == self.sent_at:
+            self._left_at += seconds
 
-    def answer(self, sent_at: float, now: float, *, is_sample: bool) -> None:
-        """Note the reply to, or the failure of, the request that left at *sent_at*."""
+    def answer(self, sent_at: float, now: float, *, is_sample: bool, lag: float = 0.0) -> None:
+        """Note the reply to, or the failure of, the request of *sent_at*, held up for *lag*."""
         if is_sample:
             self._fastest = min(self._fastest, now - sent_at)
-            self._replies += self._left_at <= self.sent_at
+            self._slowest = tuple(sorted((*self._slowest, now - sent_at - lag))[-_TRUSTED_AFTER:])
         if sent_at == self.sent_at:
             self.answered_at = now
 
@@ -70,7 +72,9 @@ class Gaps:
         return self._left_at + PATIENCE + delay
 
     def _credit(self, delay: float) -> float:
-        return max(self._fastest - _margin(delay), 0) if self._replies >= _TRUSTED_AFTER else 0
+        if len(self._slowest) < _TRUSTED_AFTER:
+            return 0
+        return max(min(self._fastest, self._slowest[0]) - _margin(delay), 0)
 
 
 def _margin(delay: float) -> float:

@@ -50,6 +50,7 @@ class Ticket:
         "host",
         "is_aside",
         "is_scheduled",
+        "lag",
         "line",
         "origin",
         "pause_until",
@@ -76,6 +77,8 @@ class Ticket:
         self.priority = self.retries = 0
         """Its owner sets these. *retries* is how often the request has failed before."""
         self.sent: Sent | None = None
+        self.lag = 0.0
+        """Of the time since it was sent, the seconds for which the event loop was kept from it."""
         self.pause_until = -inf
 
     def move(self, phase: Phase) -> None:

@@ -146,11 +146,6 @@ class Turns:
         for host in self._leases.drop_all():
             self.advance(host, now)
 
-    def hold_up(self, until: float) -> None:
-        for name in self.open:
-            if host := self.hosts.get(name):
-                host.gaps.hold_up(until)
-
     def beat(self, now: float) -> None:
         for host in self._leases.renew(now):
             self.advance(host, now)

@@ -172,6 +172,29 @@ def test_a_request_that_the_event_loop_held_up_is_not_taken_to_have_arrived(serv
     assert min(gaps(site)) >= 0.5
 
 
+class Toiler(Probe):
+    """Keeps the event loop for a moment at each of the first pages, as heavy callbacks do."""
+
+    async def start(self):
+        self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
+        async for request in super().start():
+            yield request
+
+    def reached(self, request):
+        if request.url.endswith(("/p0", "/p1", "/p2", "/p3")):
+            self.notes.append("blocked")
+            call_later(0.03, time.sleep, 0.4)
+
+
+def test_a_busy_event_loop_does_not_pass_for_a_slow_server(serve):
+    closing = {"Connection": "close"}
+    site = serve(Reply(robots("Crawl-delay: 0.5"), headers=closing), tls=True)
+    site.page, site.handshake_delay = Reply(headers=closing), 0.06
+    result = crawl(site.urls(6), {}, Toiler)
+    assert (len(site.pages), len(result.notes)) == (6, 4)
+    assert min(gaps(site)) >= 0.5
+
+
 class Dawdler:
     def process_request(self, request):
         if request.url.endswith(("1", "3")):
