@@ -22,6 +22,7 @@ from .pulse import Pulse
 from .seam.engine import ATTEMPT, Engine
 from .seam.slots import Slots
 from .sharing import Sharing
+from .stand_in import StandIn
 
 _T = TypeVar("_T")
 
@@ -54,6 +55,7 @@ class Driver:
         self.frontier = Frontier(policies.base.cache_size, concurrency)
         self.tickets: dict[Request, RequestTicket] = {}
         self.pulse = Pulse(lifetime, self.frontier.held_up)
+        self.stand_in = StandIn(sharing, self.frontier.turns.renewals_in_use)
         self.slots: Slots
         """Set once there is a downloader."""
         self._policies = policies
@@ -176,6 +178,7 @@ class Driver:
             self.tell(self.frontier.turns.inherit, target.host, lesson, target.policy.max_delay)
 
     def beat(self) -> None:
+        self.stand_in.beat()
         self.tell(self.frontier.turns.beat)
         self._places.fill()
         if self._places.waiting and sum(self.frontier.turns.open.values()) <= self._engine.own:

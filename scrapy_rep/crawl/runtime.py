@@ -191,6 +191,7 @@ class Runtime:
         self.report.close()
         self._merges.fates.save()
         self.deferrals.job.save()
+        self.driver.stand_in.stop()
         for link in self._links:
             link.close()
         if self.recorder:

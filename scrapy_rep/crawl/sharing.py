@@ -1,8 +1,9 @@
 """This crawl's link to its store. It batches operations, and knows whether the store is there."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -59,6 +60,12 @@ class Sharing:
             self._queued.append((operation, on_reply, monotonic()))
             if len(self._queued) == 1 and not self._is_busy:
                 self._lifetime.later(0, self._flush)
+
+    def send_from_thread(self, operations: Sequence[Operation]) -> None:
+        """Return when they are done. A failure is left for the event loop to find."""
+        if self.is_up:
+            with suppress(Unavailable, RuntimeError):  # the latter, once the link is closed
+                self._thread.pool.submit(self._store.apply, self.worker, operations).result()
 
     async def ask(self, *operations: Operation) -> list[Any]:
         if not self._store.blocks:

@@ -47,6 +47,7 @@ class Wire:
             raise Interrupted
         if ticket.host in frontier.turns.hosts:
             driver.pulse.watch(ticket)
+            driver.stand_in.start()
             self._show_floor(ticket.host)  # the slot may have been collected and remade
         response = failure = number = None
         try:

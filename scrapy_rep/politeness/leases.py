@@ -35,6 +35,10 @@ def _key(host: Host) -> str:
     return "turn:" + host.name
 
 
+def _renewal(host: Host) -> Renew:
+    return Renew(_key(host), LEASE + host.delay)
+
+
 class Leases:
     def __init__(self, outbox: list[Operation]) -> None:
         self.store_is_up = True
@@ -96,10 +100,16 @@ class Leases:
     def renew(self, now: float) -> list[Host]:
         """Return the hosts, which need a look."""
         for host, lease in self._leases.items():
-            if lease.state is not _State.ASKED and _is_fresh(lease, now):
+            if lease.state is _State.GRANTED and _is_fresh(lease, now):
                 lease.renewed_at = now
-                self._outbox.append(Renew(_key(host), LEASE + host.delay))
+                self._outbox.append(_renewal(host))
+        self._outbox += self.renewals_in_use()
         return list(self._leases)
+
+    def renewals_in_use(self) -> list[Renew]:
+        """For the requests that may not have arrived yet. Any thread may ask."""
+        leases = self._leases.copy()
+        return [_renewal(host) for host, lease in leases.items() if lease.state is _State.USED]
 
     def next_wanting(self) -> Host | None:
         if self._wanting and len(self._ahead) < MAX_AHEAD:

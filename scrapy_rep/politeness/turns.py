@@ -38,6 +38,7 @@ class Turns:
         self._outbox = outbox
         self._on_floor = on_floor
         self._leases = Leases(outbox)
+        self.renewals_in_use = self._leases.renewals_in_use
         self._retired = RetiredHosts()
 
     def find(self, name: str, now: float) -> Host | None:
