@@ -46,7 +46,23 @@ def test_the_time_for_which_a_request_was_held_up_does_not_count(latency, gap):
     gaps.hold_up(300, 20)
     gaps.hold_up(200, 7)  # an earlier request, which is still open
     assert gaps.next_at(2) == pytest.approx(320 + gap)
-    assert gaps.is_settled(2, 321) == (latency > 2)
+    assert gaps.settled_at(2) == 320 + (1 if latency > 2 else PATIENCE)
+
+
+def test_a_quick_reply_after_a_hold_up_earns_no_more_credit_than_it_took():
+    gaps = after_replies(1, 1, 1)
+    gaps.send(300)
+    gaps.hold_up(300, 5)
+    gaps.answer(300, 305.4, is_sample=True, lag=5)
+    assert gaps.next_at(2) == pytest.approx(305 + 2.06)
+
+
+def test_a_reply_that_is_not_timed_earns_no_credit():
+    """A static robots.txt on a new connection, say, among slow pages."""
+    gaps = after_replies(1, 1, 1)
+    gaps.send(300)
+    gaps.answer(300, 300.4, is_sample=False)
+    assert gaps.next_at(2) == pytest.approx(302.4)
 
 
 @pytest.mark.parametrize(

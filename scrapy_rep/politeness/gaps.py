@@ -44,11 +44,13 @@ class Gaps:
             self._slowest = tuple(sorted((*self._slowest, now - sent_at - lag))[-_TRUSTED_AFTER:])
         if sent_at == self.sent_at:
             self.answered_at = now
+            if not is_sample:  # nothing says how much of its time was the server's
+                self._left_at = now
 
     def visit(self, at: float) -> None:
         """Note a request that was answered at *at*, before the host was known to be paced."""
         if self.answered_at is not None and at > self.answered_at:
-            self.sent_at = self.answered_at = at
+            self.sent_at = self._left_at = self.answered_at = at
 
     @property
     def last_visit(self) -> float:
@@ -66,7 +68,8 @@ class Gaps:
             return -inf
         credit = self._credit(delay)
         if self.answered_at is not None:
-            return max(self.answered_at - credit, self.sent_at) + delay
+            earliest = min(self._left_at + _margin(delay), self.answered_at)
+            return max(self.answered_at - credit, earliest) + delay
         if credit >= delay:  # even its fastest reply takes longer
             return self._left_at + _margin(delay) + delay
         return self._left_at + PATIENCE + delay
