@@ -19,7 +19,7 @@ _IN_MIDDLEWARES = 0.25
 """Seconds for which a ticket keeps its turn from those in the downloader. A middleware that logs
 in holds the page until its own request to the host is done."""
 _ECHO = 0.05
-"""By this much a snooze of our own seems longer when it comes back from the store."""
+"""By this much a back-off pause of our own seems longer when it comes back from the store."""
 _SHARED_PAUSE, _PACE_KEPT = 0.5, 600.0
 _QUEUES_WOKEN = 4
 """Enough for priorities to decide between a host's origins, however many slots it has."""
@@ -121,7 +121,7 @@ class Turns:
         for name, seconds in snoozes.items():
             host = self.add(name, now)
             own = host.backoff.paused_until() if host.backoff else -inf
-            if now + seconds > max(host.snoozed_until, own) + _ECHO:
+            if now + seconds > max(host.snoozed_until, own + _ECHO):
                 host.snoozed_until = now + seconds
                 self.advance(host, now)
 
