@@ -57,11 +57,14 @@ class Gaps:
         """The latest that the last request can be taken to have arrived."""
         return self._left_at + PATIENCE if self.answered_at is None else self.answered_at
 
-    def is_settled(self, delay: float, now: float) -> bool:
-        """Whether no reply can still move :meth:`next_at`."""
-        if self.answered_at is not None or now >= self._left_at + PATIENCE:
-            return True
-        return self._credit(delay) >= delay
+    def settled_at(self, delay: float) -> float:
+        """When :meth:`next_at` can be told to other workers.
+
+        Where it does not depend on the reply, the request still gets some time to leave.
+        """
+        if self.answered_at is not None:
+            return -inf
+        return self._left_at + (delay / 2 if self._credit(delay) >= delay else PATIENCE)
 
     def next_at(self, delay: float) -> float:
         if not delay:

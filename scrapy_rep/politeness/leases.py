@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 
 from ..store.interface import BEAT, IN_USE, LEASE, Get, Operation, Release, Renew, Take
 from .gaps import PATIENCE
@@ -85,17 +86,19 @@ class Leases:
             self._leases[host].state = _State.USED
             self._ahead.discard(host)
 
-    def release_if_done(self, host: Host, now: float, is_wanted: bool) -> None:
+    def release_if_done(self, host: Host, now: float, is_wanted: bool) -> float:
+        """Return when to look again, if the next beat will not do."""
         lease = self._leases.get(host)
         if not lease or lease.state is _State.ASKED:
-            return
+            return inf
         if lease.state is _State.USED:
-            done = host.gaps.is_settled(host.floor, now)
-        else:
-            done = not is_wanted or now - lease.asked_at > (PATIENCE if host.turn else _MAX_UNUSED)
-        if done:
-            self._forget(host)
-            self._outbox.append(Release(_key(host), max(host.next_at() - now, 0)))
+            if (settled_at := host.gaps.settled_at(host.floor)) > now:
+                return settled_at
+        elif is_wanted and now - lease.asked_at <= (PATIENCE if host.turn else _MAX_UNUSED):
+            return inf
+        self._forget(host)
+        self._outbox.append(Release(_key(host), max(host.next_at() - now, 0)))
+        return inf
 
     def renew(self, now: float) -> list[Host]:
         """Return the hosts, which need a look."""

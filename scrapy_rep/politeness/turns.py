@@ -165,7 +165,7 @@ class Turns:
         is_wanted = not waiters.closing and bool(
             host.tickets or host.queues or host.turn or host.offered
         )
-        self._leases.release_if_done(host, now, is_wanted)
+        waiters.timers.set(host, self._leases.release_if_done(host, now, is_wanted))
         if is_wanted:
             self._consider_giving_up(host, ready_at, now)
         if not host.is_paced and ready_at <= now:
