@@ -19,10 +19,15 @@ class Clock:
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         heappush(self._events, (self.now + max(seconds, 0), next(self._order), action))
 
-    def spawn(self, process: Process, is_alive: Callable[[], bool] = lambda: True) -> None:
+    def spawn(self, process: Process, runs_from: Callable[[], float] = lambda: 0.0) -> None:
+        """*runs_from* gives the time until which its owner is stalled, and ``inf`` once dead."""
+
         def step(value: object = None) -> None:
+            if (at := runs_from()) > self.now:
+                heappush(self._events, (at, next(self._order), lambda: step(value)))
+                return
             try:
-                wanted = process.send(value) if is_alive() else None
+                wanted = process.send(value)
             except StopIteration:
                 return
             if callable(wanted):

@@ -1,5 +1,6 @@
 """Whole crawls."""
 
+from math import inf
 from random import Random
 
 from scrapy_rep.store.interface import LEASE
@@ -40,7 +41,7 @@ def _random_server(number: int, rng: Random) -> Server:
 
 
 def anything(seed: int) -> World:
-    """Slow replies, redirects, outages, eviction, several workers, closing and dying."""
+    """Slow replies, redirects, outages, eviction, several workers, stalls, closing and dying."""
     rng = Random(seed)
     servers = [_random_server(number, rng) for number in range(rng.randint(1, 12))]
     count = rng.choice([1, 1, 2, 3])
@@ -58,6 +59,19 @@ def anything(seed: int) -> World:
             rng.choice(workers).add(Page(server, port, rng.random() < 0.1, rng.random() < 0.1))
             yield rng.choice([0, 0, 0, 0, 0.1, 3]) + 60 * (rng.random() < 0.01)
 
+    def upset(seconds: float) -> None:
+        until = world.clock.now + seconds + LEASE + max(server.delay for server in servers)
+        world.upset_until = max(world.upset_until, until)
+
+    def stalls() -> Process:
+        """Each begins just as a request is sent, where it does the most harm."""
+        for _ in range(3):
+            yield rng.uniform(0, 20)
+            worker = yield world.on_send.append
+            upset(seconds := rng.choice([0.3, 2, 8, 30]))
+            if worker.runs_from < inf:
+                yield from worker.stall(seconds)
+
     def restart(number: int, is_killed: bool) -> Process:
         yield rng.uniform(0, 60)
         old = workers[number]
@@ -66,8 +80,8 @@ def anything(seed: int) -> World:
             while old.active:
                 yield 0.1
             yield 0.1
-        old.is_alive, workers[number] = False, Worker(world, *options)
-        world.upset_until = world.clock.now + LEASE + max(server.delay for server in servers)
+        old.runs_from, workers[number] = inf, Worker(world, *options)
+        upset(0)
         for page in old.leftovers():
             workers[number].add(page)
 
@@ -76,6 +90,9 @@ def anything(seed: int) -> World:
     for number in range(count):
         if rng.random() < 0.4:
             world.clock.spawn(restart(number, rng.random() < 0.5))
+    # Only the store keeps the others off a stalled worker's hosts.
+    if rng.random() < 0.5 and world.store_outage[0] == inf:
+        world.clock.spawn(stalls())
     return finish(world)
 
 

@@ -32,7 +32,8 @@ class Worker:
     ) -> None:
         self.world, self.clock, self.rng = world, world.clock, world.rng
         self.frontier = Frontier(cache_size, concurrency)
-        self.is_alive = True
+        self.runs_from = 0.0
+        """The end of its last stall, or ``inf`` once it is dead."""
         self.active: dict[Page, None] = {}
         self._name = f"worker {world.counts['workers']}"
         self._concurrency, self._has_queue = concurrency, has_queue
@@ -41,6 +42,7 @@ class Worker:
         self._queues: dict[str, _Queue] = {}
         self._plain_queue: deque[Page] = deque()
         self._parked: dict[Ticket, Resume] = {}
+        self._sent: dict[Ticket, None] = {}
         self._timer_at, self._is_woken, self._store_is_up = inf, False, True
         self._knows: set[Server] = set()
         self._was_slow: set[Server] = set()
@@ -50,7 +52,7 @@ class Worker:
         self._spawn(self._beat())
 
     def _spawn(self, process: Process) -> None:
-        self.clock.spawn(process, lambda: self.is_alive)
+        self.clock.spawn(process, lambda: self.runs_from)
 
     # The driver.
 
@@ -99,6 +101,17 @@ class Worker:
             if self._ready.due and self.world.round_trip:
                 self.world.upset_until = max(self.world.upset_until, self.clock.now + BEAT)
 
+    def stall(self, seconds: float) -> Process:
+        """Its event loop is blocked. This does the work of the pulse and the stand-in."""
+        world, until = self.world, self.clock.now + seconds
+        self.runs_from = world.stalled_until = until
+        for ticket in self._sent:
+            self.frontier.held_up(ticket, seconds)
+        while self.clock.now < until == self.runs_from:
+            if world.store_is_up():
+                world.store.apply(self._name, self.frontier.turns.renewals_in_use())
+            yield BEAT
+
     def _ask(self, ticket: Ticket, event: Any, *arguments: Any) -> Process:
         """Give an event for a ticket, and return whether it has had to wait."""
         self.tell(event, ticket, *arguments)
@@ -127,11 +140,12 @@ class Worker:
     def _wake(self) -> None:
         if not self._is_woken:
             self._is_woken = True
-            self.clock.later(0, self._fill)
+            self._spawn(self._fill())
 
-    def _fill(self) -> None:
+    def _fill(self) -> Process:
+        yield 0
         self._is_woken, frontier = False, self.frontier
-        while self.is_alive and not frontier.waiters.closing:
+        while not frontier.waiters.closing:
             if len(self.active) >= self._concurrency:
                 return
             if self._plain_queue:
@@ -244,6 +258,7 @@ class Worker:
             could_go_at = max(page.queued_at, server.opens_at, *free_at)
             world.check_send(server, self, could_go_at if is_page and not is_full else inf)
             world.counts["pages" if is_page else "robots.txt"] += 1
+            self._sent[ticket] = None
             visit = Visit(self, server in self._knows, self.clock.now)
             # A connection is not slow twice running: that would look like the server's own time.
             is_slow = is_page and rng.random() < server.slow_connects
@@ -262,13 +277,14 @@ class Worker:
             visit.answered_at = now = self.clock.now
             server.quiet_since = max(server.quiet_since, now, now + pause - server.delay)
             if pause:
-                server.pauses[self] = inf, now + pause
+                server.pauses[visit] = inf, now + pause
+            del self._sent[ticket]
             self.tell(frontier.headers, ticket, pause, is_page)
             yield rng.uniform(0, 2 if pause else _HOP)
             push = PushBack(status == 429, bool(pause), 300, world.overload_wait)
             outcome = is_page and world.backs_off and (push if status > 400 else True)
             self.tell(frontier.downloaded, ticket, status == 429, outcome)
             if pause:
-                server.pauses[self] = self.clock.now, max(now + pause, server.pauses[self][1])
+                server.pauses[visit] = self.clock.now, now + pause
         self._downloads[server.name] -= 1
         return status

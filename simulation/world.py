@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scrapy_rep.store.memory import MemoryStore
 
-from .clock import Clock
+from .clock import Clock, Resume
 
 
 class Answer(NamedTuple):
@@ -43,8 +43,8 @@ class Server:
     last: tuple[float, Visit] | None = None
     quiet_since: float = -inf
     """The last reply, or the end of a pause less the delay."""
-    pauses: dict[object, tuple[float, float]] = field(default_factory=dict)
-    """When each worker last read a 429 to its end, and until when that asked for a pause."""
+    pauses: dict[Visit, tuple[float, float]] = field(default_factory=dict)
+    """When each 429 was read to its end, and until when that asked for a pause."""
     gaps: list[float] = field(default_factory=list)
     log: list[tuple[float, int]] = field(default_factory=list)
     """When each request for a page arrived, and its status."""
@@ -82,8 +82,12 @@ class World:
         self.store_outage = (inf, inf)
         self.upset_until = -inf
         """Till then a lease may be with a worker that is dead, or has no room to use it."""
+        self.stalled_until = -inf
+        """Till then a worker neither tells the store of a pause, nor hears of one."""
         self.backs_off = False
         self.overload_wait = 300.0
+        self.on_send: list[Resume] = []
+        """Each is given the worker that sends the next request."""
         self.pages = 0
         self.endings: dict[Page, str] = {}
         self.counts: Counter[str] = Counter()
@@ -102,8 +106,11 @@ class World:
     def check_send(self, server: Server, worker: object, could_go_at: float) -> None:
         """*could_go_at* is when nothing on the worker's side stood in the way any longer."""
         now = self.clock.now
-        for told, (told_at, until) in server.pauses.items():
-            has_heard = told is worker or (now > told_at + 1 and self.store_was_up(told_at))
+        while self.on_send:
+            self.on_send.pop()(worker)
+        for visit, (told_at, until) in server.pauses.items():
+            could_hear = now > max(told_at, self.stalled_until) + 1 and self.store_was_up(told_at)
+            has_heard = visit.worker is worker or could_hear
             assert now >= until or not has_heard, f"{server.name}: a pause was cut short"
         if (self.backs_off and server.has_refused) or not self.store_was_up(now - server.delay):
             return

@@ -5,7 +5,9 @@ from statistics import mean
 import pytest
 
 from scrapy_rep.politeness import gaps, leases, turns
-from simulation.scenarios import anything, broad, crawl
+from scrapy_rep.politeness.frontier import Frontier
+from scrapy_rep.store.interface import Renew
+from simulation.scenarios import anything, broad, crawl, finish
 from simulation.worker import Worker
 from simulation.world import Page, Server, World
 
@@ -36,6 +38,36 @@ def test_the_simulation_catches_a_fault(monkeypatch, owner, name, fault, complai
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(30):
             anything(seed)
+
+
+def test_the_simulation_catches_a_lease_that_lapses_in_a_stall(monkeypatch):
+    monkeypatch.setattr(leases, "_renewal", lambda host: Renew("", 1))
+    with pytest.raises(AssertionError, match="a gap of"):
+        for seed in range(90):
+            anything(seed)
+
+
+def test_a_late_request_to_a_server_slower_than_its_delay_keeps_its_turn():
+    world = World(0, [server := Server("a", (1.0,), (2, 2))], 0.005)
+    workers = [Worker(world), Worker(world)]
+
+    def stall():
+        yield 30
+        yield from (yield world.on_send.append).stall(4.5)
+
+    world.clock.spawn(stall())
+    world.upset_until, world.pages = 40, 60
+    for number in range(world.pages):
+        workers[number % 2].add(Page(server))
+    finish(world)
+    assert 1 <= min(server.gaps) < 4.5 < max(server.gaps)
+
+
+def test_another_workers_pause_counts_though_it_is_barely_longer_than_our_own():
+    hosts = Frontier(10, 16).turns
+    hosts.snooze(host := hosts.add("a", 0), 5, 0)
+    hosts.snoozes_read({"a": 4.02}, 1)
+    assert host.paused_until() == pytest.approx(5.02)
 
 
 def test_a_seed_replays():
