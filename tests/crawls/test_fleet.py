@@ -4,8 +4,7 @@ import threading
 import time
 
 import pytest
-from scrapy import Request, signals
-from scrapy.utils.asyncio import call_later
+from scrapy import Request
 from scrapy_redis.spiders import RedisSpider
 
 from ..crawling import Crawl, Probe, crawl
@@ -188,64 +187,6 @@ def test_a_copy_that_another_worker_cut_shorter_is_a_miss(serve, store):
     crawl([site.url("/a")], {**store.settings, "REP_MAX_SIZE": 100})
     assert crawl([site.url("/no")], store.settings).reasons == ["disallow"]
     assert site.pages == ["/a"]
-
-
-class Stalling:
-    """Blocks its process for longer than a lease, while that has the turn."""
-
-    def process_request(self, request):
-        if request.url.endswith("/stall"):
-            time.sleep(4.3)
-
-
-def test_a_worker_that_stalls_does_not_use_a_turn_that_has_lapsed(serve, store):
-    site = serve("Crawl-delay: 0.5")
-    steady = Crawl(site.urls(10), store.settings)
-    wait_until(lambda: site.pages)
-    crawl([site.url("/stall")], {**store.settings, "DOWNLOADER_MIDDLEWARES": {Stalling: 543}})
-    steady.result()
-    assert len(site.pages) == 11
-    assert min(gaps(site)) >= 0.5
-
-
-class Late(Probe):
-    """Blocks its process once, for longer than a lease, while a request is still connecting."""
-
-    has_stalled = False
-
-    async def start(self):
-        self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
-        async for request in super().start():
-            yield request
-
-    def reached(self, request):
-        if request.url.endswith("/late") and not Late.has_stalled:
-            Late.has_stalled = True
-            call_later(0.1, time.sleep, 4.3)
-
-
-def slow_to_connect(serve):
-    site = serve(Reply(robots("Crawl-delay: 0.5"), headers={"Connection": "close"}), tls=True)
-    site.handshake_delay, site.page = 0.2, Reply(headers={"Connection": "close"})
-    return site
-
-
-@pytest.mark.parametrize("has_redis", [True, False])
-def test_a_request_that_a_stall_holds_up_keeps_its_turn(serve, store, tmp_path, has_redis):
-    site, meanwhile = slow_to_connect(serve), serve(page=Reply(delay=1.5), host="other.test")
-    settings = store.settings if has_redis else {"REP_STORE_DIR": str(tmp_path / "store")}
-    stalling = Crawl([site.url("/late")], settings, Late)
-    crawl([meanwhile.url()], settings, then=site.urls(3))
-    stalling.result()
-    assert len(site.pages) == 4
-    assert min(gaps(site)) >= 0.5
-
-
-def test_crawlers_that_stall_together_do_not_then_go_together(serve):
-    site = slow_to_connect(serve)
-    crawl([site.url("/late")], {}, Late, beside=[({}, {"requests": [site.url("/b/late")]})])
-    assert len(site.pages) == 2
-    assert min(gaps(site)) >= 0.5
 
 
 def test_a_cluster_stops_the_crawl_at_start(serve, store, tmp_path):

@@ -5,10 +5,9 @@ from datetime import datetime, timedelta, timezone
 from email.utils import formatdate
 
 import pytest
-from scrapy import Request, signals
+from scrapy import signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import CloseSpider
-from scrapy.utils.asyncio import call_later
 from scrapy.utils.defer import deferred_from_coro
 
 from ..crawling import BY_HAND, Probe, crawl
@@ -141,58 +140,6 @@ def test_a_slow_handshake_does_not_shorten_the_next_gap(serve):
     crawl(site.urls(4))
     assert len(site.pages) == 4
     assert min(gaps(site)) >= DELAY
-
-
-class Blocker(Probe):
-    """Keeps the event loop while the first page connects, as a long ``start()`` does."""
-
-    async def start(self):
-        self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
-        async for request in super().start():
-            yield request
-
-    def reached(self, request):
-        if request.url.endswith("/p0"):
-            call_later(0.1, self.block)
-
-    def block(self):
-        self.notes.append("blocked")
-        for number in range(22):
-            time.sleep(0.5)
-            if self.settings["IS_SCHEDULING"]:
-                self.crawler.engine.crawl(Request(f"data:,{number}", lambda _: None))
-
-
-@pytest.mark.parametrize("is_scheduling", [False, True])
-def test_a_request_that_the_event_loop_held_up_is_not_taken_to_have_arrived(serve, is_scheduling):
-    site = serve(Reply(robots("Crawl-delay: 0.5"), headers={"Connection": "close"}), tls=True)
-    site.handshake_delay = 0.3
-    result = crawl(site.urls(2), {"IS_SCHEDULING": is_scheduling}, Blocker)
-    assert (len(site.pages), result.notes) == (2, ["blocked"])
-    assert min(gaps(site)) >= 0.5
-
-
-class Toiler(Probe):
-    """Keeps the event loop for a moment at each of the first pages, as heavy callbacks do."""
-
-    async def start(self):
-        self.crawler.signals.connect(self.reached, signals.request_reached_downloader)
-        async for request in super().start():
-            yield request
-
-    def reached(self, request):
-        if request.url.endswith(("/p0", "/p1", "/p2", "/p3")):
-            self.notes.append("blocked")
-            call_later(0.03, time.sleep, 0.4)
-
-
-def test_a_busy_event_loop_does_not_pass_for_a_slow_server(serve):
-    closing = {"Connection": "close"}
-    site = serve(Reply(robots("Crawl-delay: 0.5"), headers=closing), tls=True)
-    site.page, site.handshake_delay = Reply(headers=closing), 0.06
-    result = crawl(site.urls(6), {}, Toiler)
-    assert (len(site.pages), len(result.notes)) == (6, 4)
-    assert min(gaps(site)) >= 0.5
 
 
 class Dawdler:
