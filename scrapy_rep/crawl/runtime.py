@@ -178,6 +178,7 @@ class Runtime:
             self._waits.log("Closing with", monotonic())
             self._merges.close()
             self.lifetime.close()
+            self.driver.stand_in.closing()
             self.deferrals.close()
             self.driver.tell(self.driver.frontier.close)
             if self._has_started:

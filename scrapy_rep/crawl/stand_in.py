@@ -5,9 +5,11 @@ would arrive within that worker's gap.
 """
 
 from collections.abc import Callable, Sequence
+from math import inf
 from threading import Event, Thread
 from time import monotonic
 
+from ..politeness.gaps import PATIENCE
 from ..store.interface import BEAT, Operation
 from .sharing import Sharing
 
@@ -18,7 +20,7 @@ LONGEST_STALL = 300.0
 class StandIn:
     def __init__(self, sharing: Sharing, renewals: Callable[[], Sequence[Operation]]) -> None:
         self._sharing, self._renewals = sharing, renewals
-        self._beat_at = monotonic()
+        self._on_duty = inf, inf
         self._has_stopped = Event()
         self._thread: Thread | None = None
 
@@ -29,12 +31,18 @@ class StandIn:
 
     def beat(self) -> None:
         """The event loop is running, and renews the leases itself."""
-        self._beat_at = monotonic()
+        now = monotonic()
+        self._on_duty = now + 1.5 * BEAT, now + LONGEST_STALL
+
+    def closing(self) -> None:
+        """The beats have ended, but a request may still be connecting."""
+        now = monotonic()
+        self._on_duty = now, now + PATIENCE
 
     def _watch(self) -> None:
         while not self._has_stopped.wait(BEAT):
-            is_stalled = 2 * BEAT < monotonic() - self._beat_at < LONGEST_STALL
-            if is_stalled and (renewals := self._renewals()):
+            start, end = self._on_duty
+            if start < monotonic() < end and (renewals := self._renewals()):
                 self._sharing.send_from_thread(renewals)
 
     def stop(self) -> None:
