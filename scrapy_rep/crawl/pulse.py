@@ -7,13 +7,23 @@ neither leave nor be answered, and that time must not pass for the server's.
 from collections.abc import Callable
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
+from ..politeness.gaps import PATIENCE
 from ..politeness.ticket import SENT, Ticket
 from .lifetime import Lifetime
 
 _INTERVAL = 0.02
-_GRACE = 0.005
+_GRACE = 0.003
 """A timer is this late even in an idle loop."""
+_ENOUGH_BEATS = 50
+"""A request that has had these turns of the loop and ``PATIENCE`` is waiting for its server."""
+
+
+class _Watched(NamedTuple):
+    ticket: Ticket
+    since: float
+    beats: int
 
 
 class Pulse:
@@ -22,23 +32,33 @@ class Pulse:
         """After this, :meth:`catch_up` has to come before any decision."""
         self._lifetime = lifetime
         self._on_lag = on_lag
-        self._tickets: list[Ticket] = []
+        self._watched: list[_Watched] = []
+        self._beats, self._checked_at = 0, inf
 
     def watch(self, ticket: Ticket) -> None:
-        self._tickets.append(ticket)
+        self._watched.append(_Watched(ticket, monotonic(), self._beats))
         if self.late_at == inf:
-            self._beat()
+            self._beat(inf, has_rested=True)
 
     def catch_up(self, now: float) -> None:
-        lag, self.late_at = now - self.late_at + _GRACE, now + _GRACE
-        for ticket in self._tickets:
+        """Nothing says when the loop became busy, so all the time since the last look counts."""
+        for ticket, since, _ in self._watched:
             if ticket.phase is SENT:
-                self._on_lag(ticket, lag)
+                self._on_lag(ticket, now - max(since, self._checked_at))
+        self._checked_at, self.late_at = now, now + _GRACE
 
-    def _beat(self) -> None:
+    def _beat(self, due_at: float, has_rested: bool) -> None:
+        """It rests only after one quick turn of the loop: a callback could fill a rest unseen."""
         if (now := monotonic()) > self.late_at:
             self.catch_up(now)
-        self._tickets = [ticket for ticket in self._tickets if ticket.phase is SENT]
-        self.late_at = now + _INTERVAL + _GRACE if self._tickets else inf
-        if self._tickets:
-            self._lifetime.later(_INTERVAL, self._beat)
+        self._beats, self._checked_at = self._beats + 1, now
+        self._watched = [it for it in self._watched if self._may_not_have_left(it, now)]
+        rest = 0 if has_rested or now > due_at + _GRACE else _INTERVAL
+        self.late_at = now + rest + _GRACE if self._watched else inf
+        if self._watched:
+            self._lifetime.later(rest, lambda: self._beat(now + rest, bool(rest)))
+
+    def _may_not_have_left(self, watched: _Watched, now: float) -> bool:
+        return watched.ticket.phase is SENT and (
+            now < watched.since + PATIENCE or self._beats < watched.beats + _ENOUGH_BEATS
+        )
