@@ -41,10 +41,12 @@ class Pulse:
             self._beat(inf, has_rested=True)
 
     def catch_up(self, now: float) -> None:
-        """Nothing says when the loop became busy, so all the time since the last look counts."""
+        """On average a beat falls due halfway through the callback that makes it late."""
+        lateness = now - (self.late_at - _GRACE)
+        busy_from = max(now - 2 * lateness, self._checked_at)
         for ticket, since, _ in self._watched:
             if ticket.phase is SENT:
-                self._on_lag(ticket, now - max(since, self._checked_at))
+                self._on_lag(ticket, now - max(since, busy_from))
         self._checked_at, self.late_at = now, now + _GRACE
 
     def _beat(self, due_at: float, has_rested: bool) -> None:
