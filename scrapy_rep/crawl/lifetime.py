@@ -164,6 +164,12 @@ class Threads:
             raise Interrupted
         return ended[0].result()
 
+    async def run_at_close(self, work: Callable[[], object]) -> None:
+        """Wait for *work* even though the spider is closing."""
+        to_loop, ended = _caller_from_thread(), Deferred[None]()
+        self.pool.submit(work).add_done_callback(lambda _: to_loop(partial(ended.callback, None)))
+        await maybe_deferred_to_future(ended)
+
 
 def _caller_from_thread() -> Callable[[Callable[[], object]], object]:
     if is_asyncio_available():

@@ -89,6 +89,7 @@ class Runtime:
         self.unfinished = Unfinished(crawler, engine, report)
         self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
         crawler.signals.connect(self._closed, signals.spider_closed)
+        crawler.signals.connect(self._close_links, signals.spider_closed)
 
     def start(self, hooks: Hooks) -> None:
         if self._has_started:
@@ -193,7 +194,9 @@ class Runtime:
         self._merges.fates.save()
         self.deferrals.job.save()
         self.driver.stand_in.stop()
-        for link in self._links:
-            link.close()
         if self.recorder:
             self.recorder.close(reason, self.report)
+
+    async def _close_links(self) -> None:
+        for link in self._links:
+            await link.close()

@@ -120,13 +120,13 @@ class Sharing:
         _deliver(batch, *(([Unavailable] * len(batch), 0) if error else done.result()))
         self._flush()
 
-    def close(self) -> None:
-        """What is still queued goes out, unanswered: it leaves the last gaps for the others."""
+    async def close(self) -> None:
+        """Return once the last gaps and pauses are stored: the next crawl may begin at once."""
         self._is_closed = True
         if self._queued and self.is_up:
             self._thread.pool.submit(self._apply, self._queued)
         if self._store.blocks:
-            self._thread.pool.submit(self._store.close)
+            await self._thread.run_at_close(self._store.close)
         self._thread.pool.shutdown(wait=False)
 
 

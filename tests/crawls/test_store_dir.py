@@ -4,6 +4,7 @@ import json
 import random
 import resource
 import sqlite3
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -67,6 +68,20 @@ def test_a_retry_after_outlasts_its_run(serve, lasting, meta):
     crawl([{"url": site.url("/next"), "meta": meta}], lasting)
     assert site.pages == ["/busy", "/next"]
     assert gaps(site)[-1] >= 3
+
+
+def test_a_crawl_does_not_end_before_its_last_pause_is_stored(serve, tmp_path):
+    def busy(hit):
+        other = sqlite3.connect(tmp_path / "store.sqlite3", check_same_thread=False)
+        other.execute("BEGIN IMMEDIATE")
+        threading.Timer(0.5, other.close).start()
+        return Reply("", 429, {"Retry-After": "3"})
+
+    site, settings = serve(routes={"/busy": busy}), {"REP_STORE_DIR": str(tmp_path)}
+    crawl([site.url("/busy")], {**settings, "RETRY_ENABLED": False})  # and is killed at its end
+    crawl([site.url("/next")], settings)
+    assert site.pages == ["/busy", "/next"]
+    assert site.hits[-1].time - site.hits[1].time >= 3
 
 
 def test_the_next_run_starts_at_the_pace_that_the_last_one_found(serve, folder):
