@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .servers import RedisServer, Server
+from .servers import RESERVED, RedisServer, Server
 
 settings.register_profile(
     "seeded",
@@ -15,6 +15,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _ports():
+    with RESERVED:
+        yield
 
 
 @pytest.fixture

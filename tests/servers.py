@@ -7,6 +7,7 @@ import socket
 import ssl
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -114,6 +115,8 @@ class Server:
             self.closed.set()
             self._http.shutdown()
             self._http.server_close()
+            with contextlib.suppress(OSError):
+                free_port(self.port)  # a crawl may still come here
 
 
 def gaps(*servers):
@@ -129,10 +132,19 @@ def wait_until(condition, timeout=60):
         time.sleep(0.01)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+RESERVED = contextlib.ExitStack()
+"""The ports that this test has set aside."""
+
+
+def free_port(port=0):
+    """On Linux it refuses connections, and only a server that asks for it by number gets it."""
+    holder = RESERVED.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", port))
+    port = holder.getsockname()[1]
+    if sys.platform != "linux":
+        holder.close()
+    return port
 
 
 class _Handler(BaseHTTPRequestHandler):
