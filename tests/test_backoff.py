@@ -69,6 +69,14 @@ def test_three_workers_stay_under_one_limit(reply):
         assert 600 / (served(server)[-1] - server.log[0][0]) >= 0.7 * 5
 
 
+def test_workers_do_not_race_each_other_past_a_limit():
+    """Only an unlucky order of refusals shows it, so this has more seeds."""
+    for seed in range(20):
+        server = TokenBucket("a", rate=20, reply_time=(0.002, 0.006))
+        pushed_back(seed, server, [Page(server) for _ in range(210)], workers=3, concurrency=2)
+        assert refused_share(server) < 0.09, seed
+
+
 @REPLIES
 @pytest.mark.parametrize("start", [0, 5])
 @pytest.mark.parametrize("concurrency", [8, 16])

@@ -77,6 +77,7 @@ class Backoff:
         self._answers = self._timed = 0
         self._recent: list[int] = []
         self._growth, self._cycle = _SLOW_START, float(_CYCLE)
+        self._is_shared = False
         # Since the last streak that slowed the host ended:
         self._cycle_at: float | None = None
         self._through = 0.0
@@ -153,6 +154,7 @@ class Backoff:
             self._through += share
             self._gap = min(self._gap, self.interval)
             self._sent_at += seconds
+            self._is_shared = True
             if not self.streak:
                 self._speed_up(share)
 
@@ -245,7 +247,9 @@ class Backoff:
             between = (estimate * min(rate, 3 * estimate)) ** 0.5 if rate < inf else estimate
             self._limit = 0.0 if is_rough else between
             self._cycle = _CYCLE * min(streak.fresh + streak.retried, 4)
-        self._growth = self._growth if streak.rounds > 2 else _SLOW_START
+        # Other workers' refused requests are in what got through, so a shared estimate is high.
+        if streak.rounds <= 2 and not self._is_shared:
+            self._growth = _SLOW_START
 
     def _begin_cycle(self, at: float, now: float) -> None:
         self.streak, self._rate, self._cycle_at, self.learned_at = None, self._start, at, now
