@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from scrapy_rep.politeness.backoff import Backoff
 from simulation.limits import BadPages, FixedWindow, OpenCap, Outage, TokenBucket
 from simulation.scenarios import crawl, pushed_back
 from simulation.worker import Worker
@@ -75,6 +76,15 @@ def test_workers_do_not_race_each_other_past_a_limit():
         server = TokenBucket("a", rate=20, reply_time=(0.002, 0.006))
         pushed_back(seed, server, [Page(server) for _ in range(210)], workers=3, concurrency=2)
         assert refused_share(server) < 0.09, seed
+
+
+def test_a_slower_pace_is_adopted_however_soon_it_follows_the_last():
+    backoff = Backoff()
+    backoff.adopt(b"[40, 0, 20, 0.05, true]", 1.0)
+    backoff.adopt(b"[25, 0, 20, 0.05, false]", 1.02)
+    assert backoff.interval == 1 / 25
+    backoff.adopt(b"[10, 0, 20, 0.05, true]", 1.01)  # an older one
+    assert backoff.interval == 1 / 25
 
 
 @REPLIES
