@@ -26,8 +26,9 @@ _STALL = 3.0
 _FIRST_SKIP = 16
 _LONGEST_PAUSE = 10.0
 _RECENT, _TOO_MANY = 12, 4
-_ECHO = 0.05
-"""By this much a lesson that we have seems newer when it comes back from the store."""
+
+ECHO = 0.05
+"""By this much the time of a lesson or a pause seems later when it comes back from the store."""
 
 
 def doubled(first: float, failures: int, most: float) -> float:
@@ -171,7 +172,7 @@ class Backoff:
             if self.streak and not (is_over and at > self.streak.since):
                 return
             is_sound = all(0 < number < inf for number in (start, limit + 1, cycle, growth))
-            echo = _ECHO if start >= self._start else 0
+            echo = ECHO if start >= self._start else 0
             if is_sound and at > self.learned_at + echo:
                 self._start, self._limit, self._cycle, self._growth = start, limit, cycle, growth
                 self._begin_cycle(at, at)

@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from ..store.interface import Get, Operation, Put, Snooze, Take
-from .backoff import Backoff, PushBack, Sent
+from .backoff import ECHO, Backoff, PushBack, Sent
 from .host import Host, RetiredHosts
 from .leases import PACE, Leases
 from .lines import Wait
@@ -18,8 +18,6 @@ RETIRE_AFTER, _RETIRE_SOONER, MANY_HOSTS = 30.0, 2.0, 1000
 _IN_MIDDLEWARES = 0.25
 """Seconds for which a ticket keeps its turn from those in the downloader. A middleware that logs
 in holds the page until its own request to the host is done."""
-_ECHO = 0.05
-"""By this much a back-off pause of our own seems longer when it comes back from the store."""
 _SHARED_PAUSE, _PACE_KEPT = 0.5, 600.0
 _QUEUES_WOKEN = 4
 """Enough for priorities to decide between a host's origins, however many slots it has."""
@@ -121,7 +119,7 @@ class Turns:
         for name, seconds in snoozes.items():
             host = self.add(name, now)
             own = host.backoff.paused_until() if host.backoff else -inf
-            if now + seconds > max(host.snoozed_until, own + _ECHO):
+            if now + seconds > max(host.snoozed_until, own + ECHO):
                 host.snoozed_until = now + seconds
                 self.advance(host, now)
 
