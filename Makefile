@@ -34,6 +34,7 @@ fuzz: $(VENV)/.ready
 	$(VENV)/bin/python -m pip install -q atheris
 	$(VENV)/bin/python tests/fuzz.py -max_total_time=300 -timeout=5
 	$(VENV)/bin/python -m simulation 0 5000
+	$(VENV)/bin/python -m simulation.overload
 	SEEDS=40 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
 
 clean:

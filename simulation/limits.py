@@ -1,6 +1,8 @@
-"""Servers that push back."""
+"""Servers that fail: at a limit, by chance, for some pages, for a time, or for several of these."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from heapq import heappop, heappush
 from math import inf
 from random import Random
@@ -76,9 +78,31 @@ class Outage(Limited):
 
 
 @dataclass(eq=False)
-class BadPages(Limited):
+class BrokenSection(Limited):
     status: int = 503
-    bad: set[Page] = field(default_factory=set)
+    broken: Container[int] = ()
+    """The numbers of the pages that always fail."""
 
     def allows(self, page: Page, now: float, seconds: float) -> bool:
-        return page not in self.bad
+        return page.number not in self.broken
+
+
+@dataclass(eq=False)
+class Flaky(Limited):
+    """Whether an attempt at a page fails is drawn beforehand, so two crawls can be compared."""
+
+    status: int = 503
+    share: float = 0.05
+    seed: int = 0
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        draw = blake2b(b"%d %d %d" % (self.seed, page.number, page.retries), digest_size=4)
+        return int.from_bytes(draw.digest(), "big") >= self.share * 2**32
+
+
+@dataclass(eq=False)
+class Mixture(Limited):
+    parts: tuple[Limited, ...] = ()
+
+    def allows(self, page: Page, now: float, seconds: float) -> bool:
+        return all(part.allows(page, now, seconds) for part in self.parts)

@@ -101,15 +101,3 @@ def broad(hosts: int, pages: int = 3, delay: float = 2.0, cache_size: int = 10_0
     world = World(0, servers)
     requests = [Page(server) for _ in range(pages) for server in servers]
     return crawl(world, Worker(world, cache_size=cache_size), requests)
-
-
-def pushed_back(
-    seed: int, server: Server, pages: list[Page], workers: int = 1, concurrency: int = 8
-) -> World:
-    world = World(seed, [server], 0.002 * (workers > 1))
-    world.backs_off, world.pages = True, len(pages)
-    for number in range(workers):
-        worker = Worker(world, concurrency)
-        for page in pages[number::workers]:
-            worker.add(page)
-    return finish(world)

@@ -1,29 +1,32 @@
 """What Scrapy and the driver do around the frontier, in miniature."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, deque
 from functools import partial
 from math import inf
+from operator import attrgetter
 from typing import Any
 
-from scrapy_rep.politeness.backoff import PushBack, doubled
+from scrapy_rep.policy.outcome import doubled
 from scrapy_rep.politeness.frontier import Frontier
 from scrapy_rep.politeness.lines import Wait
 from scrapy_rep.politeness.origins import Origin
 from scrapy_rep.politeness.queues import HostQueue, ReadyQueues
+from scrapy_rep.politeness.servers import Overload
 from scrapy_rep.politeness.ticket import ADMITTED, FINISHED, HELD, PARKED, REQUEUED, SENT, Ticket
-from scrapy_rep.store.interface import BEAT, Operation, Snoozes
+from scrapy_rep.store.interface import BEAT, Get, Operation, Snoozes
 
 from .clock import Process, Resume
 from .world import Page, Server, Visit, World
 
-RETRIES = 2
 _HOP = 0.002
+_RANK = attrgetter("rank")
 
 
 class _Queue(HostQueue):
     def __init__(self, ready: ReadyQueues, slot: str) -> None:
         super().__init__(ready, slot)
-        self.pages: deque[Page] = deque()
+        self.pages: list[Page] = []
 
 
 class Worker:
@@ -42,6 +45,7 @@ class Worker:
         self._queues: dict[str, _Queue] = {}
         self._plain_queue: deque[Page] = deque()
         self._parked: dict[Ticket, Resume] = {}
+        self._without_place: deque[Resume] = deque()
         self._sent: dict[Ticket, None] = {}
         self._timer_at, self._is_woken, self._store_is_up = inf, False, True
         self._knows: set[Server] = set()
@@ -62,7 +66,12 @@ class Worker:
         if frontier.outbox:
             self._spawn(self._share(frontier.outbox.copy()))
         for ticket in waiters.resumed:
-            self._parked.pop(ticket, bool)()
+            if ticket.phase is PARKED and ticket.is_aside and ticket.backs_off:
+                self._without_place.append(self._parked.pop(ticket, lambda: None))
+            else:
+                self._parked.pop(ticket, bool)()
+        while self._without_place and self._places_taken() < self._concurrency:
+            self._without_place.popleft()()
         if waiters.queues_woken:
             self._wake()
         waiters.queues_woken = False
@@ -71,6 +80,9 @@ class Worker:
             self._timer_at = frontier.wake_at
             self._spawn(self._timer(self._timer_at))
         return result
+
+    def _places_taken(self) -> int:
+        return len(self.active) - self.frontier.waiters.aside - len(self._without_place)
 
     def _timer(self, at: float) -> Process:
         yield at - self.clock.now + 1e-9
@@ -89,7 +101,10 @@ class Worker:
             self.tell(turns.store_changed, is_up)
         for operation, reply in zip(operations, replies, strict=False):
             if isinstance(operation, Snoozes):
-                self.tell(turns.snoozes_read, reply)
+                for name, seconds in reply.items():
+                    self.tell(self.frontier.paused_elsewhere, name, seconds, 300)
+            elif isinstance(operation, Get):
+                self.tell(self.frontier.servers.rate_read, operation.key, reply)
             else:
                 self.tell(turns.store_replied, operation, reply)
 
@@ -98,6 +113,7 @@ class Worker:
             yield from self._share([Snoozes()])
             yield BEAT - self.world.round_trip
             self.tell(self.frontier.turns.beat)
+            self.tell(self.frontier.servers.beat)
             if self._ready.due and self.world.round_trip:
                 self.world.upset_until = max(self.world.upset_until, self.clock.now + BEAT)
 
@@ -132,7 +148,9 @@ class Worker:
             if not (queue := self._queues.get(page.origin)):
                 queue = self._queues[page.origin] = _Queue(self._ready, page.server.name)
                 self.frontier.opened(queue, page.server.name, page.origin)
-            queue.pages.insert(0 if first else queue.size, page)
+                queue.server = page.origin
+            place = bisect_left if first else bisect_right
+            queue.pages.insert(place(queue.pages, page.rank, key=_RANK), page)
             queue.size += 1
             self.frontier.enqueued(queue)
         self._wake()
@@ -146,14 +164,14 @@ class Worker:
         yield 0
         self._is_woken, frontier = False, self.frontier
         while not frontier.waiters.closing:
-            if len(self.active) >= self._concurrency:
+            if self._places_taken() >= self._concurrency:
                 return
             if self._plain_queue:
                 self._download(self._plain_queue.popleft(), None)
                 continue
             if not (queue := self.tell(frontier.next_queue, self._ready, True)):
                 return
-            page, ticket = queue.pages.popleft(), Ticket(queue.host)
+            page, ticket = queue.pages.pop(0), Ticket(queue.host, queue.server)
             queue.size -= 1
             self.tell(frontier.leased, queue, ticket)
             if not queue.size:
@@ -171,8 +189,9 @@ class Worker:
 
     def _download(self, page: Page, ticket: Ticket | None) -> None:
         if not ticket:
-            ticket = Ticket(page.server.name)
+            ticket = Ticket(page.server.name, page.origin)
             self.frontier.arrived(ticket, page.origin)
+        ticket.priority = -page.rank
         ticket.retries, ticket.is_scheduled = page.retries, not page.is_media
         self.active[page] = None
         self._spawn(self._way(page, ticket))
@@ -187,13 +206,14 @@ class Worker:
         if len(self.active) >= self._concurrency:
             self._free_at[None] = self.clock.now
         del self.active[page]
+        self.tell(bool)
         self._wake()
         if phase is REQUEUED:
             self.add(page, first=True)
         elif status == 302:
             page.server, page.port = self.rng.choice(self.world.servers), 0
             self.add(page)
-        elif status > 400 and page.retries < RETRIES:
+        elif status > 400 and page.retries < self.world.retries:
             page.retries += 1
             self.add(page)
         else:
@@ -226,6 +246,7 @@ class Worker:
         yield self.world.round_trip * 1.01  # the store has no copy
         while not frontier.waiters.closing:
             ticket = Ticket(server.name)
+            ticket.backs_off = False
             while (yield from self._ask(ticket, frontier.ask_turn)):
                 pass
             if ticket.phase is ADMITTED:
@@ -281,9 +302,11 @@ class Worker:
             del self._sent[ticket]
             self.tell(frontier.headers, ticket, pause, is_page)
             yield rng.uniform(0, 2 if pause else _HOP)
-            push = PushBack(status == 429, bool(pause), 300, world.overload_wait)
-            outcome = is_page and world.backs_off and (push if status > 400 else True)
-            self.tell(frontier.downloaded, ticket, status == 429, outcome)
+            overload = Overload(300, world.overload_wait)
+            outcome = is_page and world.backs_off and (overload if status > 400 else True)
+            self.tell(
+                frontier.downloaded, ticket, max(now + pause - self.clock.now, 0), 300, outcome
+            )
             if pause:
                 server.pauses[visit] = self.clock.now, now + pause
         self._downloads[server.name] -= 1

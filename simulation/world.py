@@ -68,10 +68,17 @@ class Page:
     is_media: bool = False
     retries: int = 0
     queued_at: float = 0.0
+    number: int = 0
+    priority: int = 0
+
+    @property
+    def rank(self) -> int:
+        """The lowest goes first. Scrapy lowers the priority of each retry."""
+        return self.retries - self.priority
 
     @property
     def origin(self) -> str:
-        return f"{self.server.name}:{self.port}"
+        return f"http://{self.server.name}:{self.port}"
 
 
 class World:
@@ -85,16 +92,17 @@ class World:
         self.stalled_until = -inf
         """Till then a worker neither tells the store of a pause, nor hears of one."""
         self.backs_off = False
-        self.overload_wait = 300.0
+        self.overload_wait, self.retries = 300.0, 2
         self.on_send: list[Resume] = []
         """Each is given the worker that sends the next request."""
         self.pages = 0
         self.endings: dict[Page, str] = {}
+        self.ended_at: dict[Page, float] = {}
         self.counts: Counter[str] = Counter()
 
     def end(self, page: Page, how: str) -> None:
         assert page not in self.endings, "a request ended twice"
-        self.endings[page] = how
+        self.endings[page], self.ended_at[page] = how, self.clock.now
 
     def store_is_up(self) -> bool:
         return not self.store_outage[0] <= self.clock.now < self.store_outage[1]

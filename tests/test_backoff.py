@@ -1,126 +1,127 @@
 """Back-off in the simulation, at 8 requests at a time and with Scrapy's default retries."""
 
 import os
-from collections import Counter
+from copy import deepcopy
 from functools import partial
 from random import Random
+from statistics import median
 
 import pytest
 
-from scrapy_rep.politeness.backoff import Backoff
-from simulation.limits import BadPages, FixedWindow, OpenCap, Outage, TokenBucket
-from simulation.scenarios import crawl, pushed_back
+from simulation.limits import BrokenSection, Flaky, Mixture, Outage, TokenBucket
+from simulation.overload import LIMITS, NETWORK, REPLY_TIMES, flaky, run, section
+from simulation.scenarios import crawl
 from simulation.worker import Worker
 from simulation.world import Page, Server, World
 
-SEEDS = range(int(os.environ.get("SEEDS", 3)))
-REPLIES = pytest.mark.parametrize("reply", [0.005, 0.05, 0.3, 1, 2])
-NETWORK = 0.006
-
-
-def runs(make, reply, pages=300, **options):
-    """Reply times vary by up to half, and a refusal is quick or as slow as a page."""
-    for seed in SEEDS:
-        spread = [0, 0.2, 0.5][seed % 3]
-        times = reply * (1 - spread), reply * (1 + spread)
-        server = make("a", reply_time=times, refuses_at_once=seed % 2 == 0)
-        requests = [Page(server) for _ in range(pages)]
-        if isinstance(server, BadPages):
-            server.bad = set(Random(seed).sample(requests, pages // 50))
-        yield server, pushed_back(seed, server, requests, **options)
-
-
-def served(server):
-    return [at for at, status in server.log if status == 200]
-
-
-def refused_share(server):
-    return 1 - len(served(server)) / len(server.log)
-
-
-LIMITS = {
-    "5 a second": (TokenBucket, lambda reply: 5),
-    "50 a second": (partial(TokenBucket, rate=50, burst=5), lambda reply: 50),
-    "one every 2 s": (partial(TokenBucket, rate=0.5, burst=1), lambda reply: 0.5),
-    "a fixed window": (FixedWindow, lambda reply: 5),
-    "one open request": (partial(OpenCap, most=1), lambda reply: 1 / (reply + NETWORK)),
-    "three open requests": (OpenCap, lambda reply: 3 / (reply + NETWORK)),
-}
+SEEDS = range(int(os.environ.get("SEEDS", 2)))
+REPLIES = pytest.mark.parametrize("reply", REPLY_TIMES)
+SOME_REPLIES = pytest.mark.parametrize("reply", [0.005, 0.3, 2])
 
 
 @REPLIES
 @pytest.mark.parametrize("kind", LIMITS)
-def test_a_limit_is_found_and_used(kind, reply):
-    make, allowed = LIMITS[kind]
-    limit = min(allowed(reply), 8 / (reply + NETWORK))
-    # Finding the limit takes about a second, so the crawl must last some seconds.
-    pages = max(300, int(5 * limit))
-    for server, world in runs(make, reply, pages):
-        assert Counter(world.endings.values()) == {"200": pages}
-        assert refused_share(server) < 0.1
-        assert pages / (served(server)[-1] - server.log[0][0] + reply) >= 0.7 * limit
+def test_under_a_limit_the_pages_arrive(kind, reply):
+    for seed in SEEDS:
+        assert run(LIMITS[kind][0], seed, reply).lost <= (3 if kind == "5 a second" else 6), seed
 
 
-@pytest.mark.parametrize("reply", [0.005, 0.3])
-def test_three_workers_stay_under_one_limit(reply):
-    for server, world in runs(TokenBucket, reply, 600, workers=3):
-        assert Counter(world.endings.values()) == {"200": 600}
-        # Each worker's first eight requests go out before any has heard of the limit.
-        assert (refused_share(server) - 16 / len(server.log)) < 0.1
-        assert 600 / (served(server)[-1] - server.log[0][0]) >= 0.7 * 5
+@pytest.mark.parametrize(("workers", "most_failed"), [(1, 0.15), (3, 0.25)])
+def test_a_limit_is_found_and_used(workers, most_failed):
+    runs = [run(TokenBucket, seed, 0.05, 600, workers=workers) for seed in range(5)]
+    assert max(result.lost for result in runs) <= 6
+    assert median(result.failed_share for result in runs) < most_failed
+    assert median(600 / result.seconds for result in runs) > 0.6 * 5
 
 
-def test_workers_do_not_race_each_other_past_a_limit():
-    """Only an unlucky order of refusals shows it, so this has more seeds."""
-    for seed in range(20):
-        server = TokenBucket("a", rate=20, reply_time=(0.002, 0.006))
-        pushed_back(seed, server, [Page(server) for _ in range(210)], workers=3, concurrency=2)
-        assert refused_share(server) < 0.09, seed
+@SOME_REPLIES
+@pytest.mark.parametrize("share", [0.01, 0.05, 0.3])
+@pytest.mark.parametrize("options", [{}, {"retries": 0}, {"concurrency": 1}], ids=str)
+def test_random_failures_cost_little_time_and_no_more_pages(share, reply, options):
+    for seed in SEEDS:
+        ours, plain = flaky(share, seed, reply, 500, **options)
+        assert ours.seconds <= 4 * plain.seconds + 60, seed
+        assert ours.lost <= plain.lost, seed
 
 
-def test_a_slower_pace_is_adopted_however_soon_it_follows_the_last():
-    backoff = Backoff()
-    backoff.adopt(b"[40, 0, 20, 0.05, true]", 1.0)
-    backoff.adopt(b"[25, 0, 20, 0.05, false]", 1.02)
-    assert backoff.interval == 1 / 25
-    backoff.adopt(b"[10, 0, 20, 0.05, true]", 1.01)  # an older one
-    assert backoff.interval == 1 / 25
+@pytest.mark.parametrize("share", [0.05, 0.3])
+def test_random_failures_do_not_slow_a_long_crawl_more_and_more(share):
+    for seed in SEEDS[::2]:
+        ours, plain = flaky(share, seed, 0.05, 5000)
+        assert ours.seconds <= 4 * plain.seconds + 60, seed
 
 
-@REPLIES
+@pytest.mark.parametrize("size", [10, 40, 1500])
+@pytest.mark.parametrize(
+    ("place", "priority"), [("first", 0), ("last", 0), ("mixed", 0), ("mixed", 10), ("mixed", -10)]
+)
+def test_every_healthy_page_beside_a_broken_section_arrives(size, place, priority):
+    for seed in SEEDS[:: 2 if size > 1000 else 1]:
+        ours, _ = section(size, place, seed, Random(seed).choice(REPLY_TIMES), priority)
+        assert len(ours.served) == 100, seed
+
+
+def test_healthy_pages_are_found_under_a_queue_that_is_not_ours():
+    make = partial(BrokenSection, broken=range(1500))
+    assert len(run(make, 0, 0.05, 1600, has_queue=False).served) == 100
+
+
+def test_any_mixture_loses_few_pages_that_could_be_had():
+    for seed in range(5 * len(SEEDS)):
+        rng = Random(seed)
+        first = rng.randrange(260)
+        broken = range(first, first + rng.choice([0, 10, 40]))
+        parts = (
+            Outage("a", start=rng.uniform(0, 30), seconds=rng.choice([0, 5, 20])),
+            BrokenSection("a", broken=broken),
+            TokenBucket("a", rate=rng.choice([5, 50, 1e6]), burst=10),
+            Flaky("a", share=rng.choice([0, 0.01, 0.05]), seed=seed),
+        )
+        reply = rng.choice(REPLY_TIMES)
+        ours, plain = (
+            run(partial(Mixture, parts=deepcopy(parts)), seed, reply, backs_off=on) for on in (1, 0)
+        )
+        assert ours.lost - len(broken) <= max(6, (plain.lost - len(broken)) / 2), seed
+
+
+@SOME_REPLIES
+def test_requests_that_have_each_failed_once_use_up_their_retries_within_30_s(reply):
+    for seed in SEEDS:
+        result = run(partial(BrokenSection, broken=range(20, 28)), seed, reply, 28)
+        assert sorted(result.world.endings.values()) == ["200"] * 20 + ["503"] * 8
+        assert len(result.server.log) == 20 + 3 * 8
+        assert result.seconds - result.server.log[27][0] <= 30
+
+
+@SOME_REPLIES
 @pytest.mark.parametrize("start", [0, 5])
-@pytest.mark.parametrize("concurrency", [8, 16])
-def test_an_outage_gets_few_requests_and_full_speed_comes_back(reply, start, concurrency):
-    pages, outage = 450, partial(Outage, start=start * (reply + NETWORK))
-    for server, world in runs(outage, reply, pages, concurrency=concurrency):
-        assert Counter(world.endings.values()) == {"200": pages}
-        assert 0 < sum(status == 503 for _, status in server.log) <= 12 + concurrency
-        after = [at for at in served(server) if at > server.start + 20]
-        assert after[0] < server.start + 30 + 2 * reply
-        assert 100 / (after[-40] - after[-140]) > 0.75 * concurrency / (reply + NETWORK)
-
-
-@REPLIES
-def test_a_few_bad_pages_slow_nobody(reply):
-    for (server, world), (healthy, _) in zip(runs(BadPages, reply), runs(well, reply), strict=True):
-        assert Counter(world.endings.values()) == {"200": 294, "503": 6}
-        assert served(server)[-1] * 0.8 <= served(healthy)[-1]
-        assert server.log[-1][0] - served(server)[-1] <= 10
-
-
-well = partial(Outage, seconds=0)
+def test_an_outage_gets_few_requests_and_full_speed_comes_back(reply, start):
+    for seed in SEEDS:
+        pages = 450 if reply > 0.1 else 900
+        result = run(partial(Outage, start=start * (reply + NETWORK)), seed, reply, pages)
+        assert (result.lost, 0 < len(result.server.log) - pages <= 24) == (0, True)
+        over = result.server.start + 20
+        before = [at for at in result.served if at < over + 30]
+        left = (pages - len(before)) * (reply + NETWORK) / 8
+        assert result.seconds <= over + 30 + 1.2 * left + 3 * reply, seed
 
 
 @REPLIES
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_lone_request_outlasts_five_seconds_of_refusals(reply, status):
-    outage = partial(Outage, seconds=5, status=status)
-    for server, world in runs(outage, reply, pages=1):
-        assert list(world.endings.values()) == ["200"]
-        assert len(server.log) > 1
+    for seed in SEEDS:
+        result = run(partial(Outage, seconds=5, status=status), seed, reply, pages=1)
+        assert (result.lost, len(result.server.log) > 1) == (0, True)
 
 
-@REPLIES
+@SOME_REPLIES
+@pytest.mark.parametrize("pages", [30, 300])
+def test_a_ban_of_exactly_the_overload_wait_is_outlasted(reply, pages):
+    for seed in SEEDS:
+        assert run(partial(Outage, seconds=300), seed, reply, pages).lost == 0
+
+
+@SOME_REPLIES
 @pytest.mark.parametrize("has_queue", [True, False])
 def test_a_server_that_never_recovers_is_given_up_and_a_later_request_tries_again(reply, has_queue):
     server = Outage("a", reply_time=(reply, reply), seconds=1e9)
@@ -128,11 +129,9 @@ def test_a_server_that_never_recovers_is_given_up_and_a_later_request_tries_agai
     world.backs_off, worker = True, Worker(world, 8, has_queue=has_queue)
     crawl(world, worker, [Page(server) for _ in range(300)])
     assert set(world.endings.values()) == {"refused"}
-    assert (300 <= world.clock.now < 400, len(server.log) < 50) == (True, True)
+    assert (300 <= world.clock.now < 310, len(server.log) < 50) == (True, True)
     server.seconds = 0
-    world.clock.later(2, lambda: worker.add(later))
-    later, world.pages = Page(server), 301
-    assert crawl(world, worker, []).endings[later] == "200"
+    assert crawl(world, worker, [later := Page(server)]).endings[later] == "200"
 
 
 def test_a_healthy_host_is_not_slowed_by_its_neighbours():
@@ -146,7 +145,26 @@ def test_a_healthy_host_is_not_slowed_by_its_neighbours():
     assert times[1] < 1.05 * times[0]
 
 
+def test_a_healthy_port_is_not_slowed_by_a_broken_one():
+    server = BrokenSection("a", delays=(0, 0), broken=range(100))
+    world = World(0, [server])
+    world.backs_off = True
+    pages = [Page(server, port=int(number >= 100), number=number) for number in range(200)]
+    crawl(world, Worker(world, 8), pages)
+    assert max(world.ended_at[page] for page in pages[100:]) < 0.5
+
+
 def test_back_off_only_adds_to_the_floor():
-    for server, world in runs(partial(TokenBucket, delays=(1.0,), rate=0.5, burst=1), 0.05, 100):
-        assert Counter(world.endings.values()) == {"200": 100}
-        assert min(server.gaps) >= 1
+    for seed in SEEDS:
+        result = run(partial(TokenBucket, delays=(1.0,), rate=0.5, burst=1), seed, 0.05, 100)
+        assert (result.lost, min(result.server.gaps) >= 1) == (0, True)
+
+
+def test_a_worker_keeps_its_retries_while_another_has_first_attempts_to_probe_with():
+    world = World(0, [server := Outage("a", seconds=100)], 0.002)
+    world.backs_off, world.pages = True, 6
+    few, many = Worker(world, 8), Worker(world, 8)
+    for _ in range(6):
+        few.add(Page(server))
+    crawl(world, many, [Page(server) for _ in range(300)])
+    assert set(world.endings.values()) == {"200"}

@@ -7,7 +7,7 @@ import brotli
 import pytest
 
 from scrapy_rep.crawl.robots.decompress import read_body
-from scrapy_rep.policy.outcome import Answer, Outcome, lifetime, outcome, retry_after
+from scrapy_rep.policy.outcome import Answer, Outcome, lifetime, outcome
 
 
 @pytest.mark.parametrize(
@@ -47,19 +47,6 @@ def test_errors():
 )
 def test_lifetime(header, ttl, expected):
     assert lifetime(Answer("", 0, 200, cache_control=header), ttl) == expected
-
-
-@pytest.mark.parametrize(
-    ("header", "expected"),
-    [
-        (b" 120 ", 120),
-        (b"Thu, 01 Jan 1970 00:01:40 GMT", 60),
-        (b"Thu, 01 Jan 1970 00:00:00 GMT", 0),
-        *((junk, None) for junk in (None, b"-1", b"nan", b"\xb2", b"Thu, 99 Jan 1970 00:00 GMT")),
-    ],
-)
-def test_retry_after(header, expected):
-    assert retry_after(header, 40) == expected
 
 
 TEXT = b"line\n" * 100

@@ -3,8 +3,8 @@
 import pytest
 
 from scrapy_rep.politeness import turns
-from scrapy_rep.politeness.backoff import PushBack
 from scrapy_rep.politeness.frontier import Frontier
+from scrapy_rep.politeness.servers import Overload
 from scrapy_rep.politeness.ticket import ADMITTED, SENT, Ticket
 
 
@@ -46,7 +46,7 @@ def visit(frontier, now, reply_time, outcome=True):
     ticket = send(frontier, "a", 0.5, now)
     run_until(frontier, now := ticket.sent.at + reply_time)
     frontier.headers(ticket, 0, True, now)
-    frontier.downloaded(ticket, False, outcome, now)
+    frontier.downloaded(ticket, 0, 300, outcome, now)
     frontier.finished(ticket, now)
     return ticket.sent.at
 
@@ -66,11 +66,11 @@ def test_a_host_whose_reply_is_slow_is_not_quiet(crowded):
 
 
 def test_a_host_that_has_pushed_back_keeps_its_record_for_longer(crowded):
-    visit(crowded, 1, 0.1, PushBack(True, False, 300, 300))
+    visit(crowded, 1, 0.1, Overload(300, 300))
     run_until(crowded, 20)
-    assert crowded.turns.hosts["a"].backoff
+    assert crowded.servers.by_name["a"].backoff
     run_until(crowded, 60)
-    assert not crowded.turns.hosts
+    assert not (crowded.turns.hosts or crowded.servers.by_name)
 
 
 @pytest.mark.parametrize("asked_at", [10, 50, 99])

@@ -27,7 +27,7 @@ NEXT_AT = gaps.Gaps.next_at
         (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 2 * delay), "idled"),
         (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 0.9 * delay), "a gap of"),
         (leases.Leases, "holds", lambda *_: True, "a gap of"),
-        (turns.Turns, "snooze", lambda self, host, _, now: self.advance(host, now), "a pause"),
+        (turns.Turns, "snooze", lambda self, host, _, __, now: self.advance(host, now), "a pause"),
         (turns.Turns, "withdraw_offer", lambda *_: None, "never ended|idled"),
     ],
     ids=["double delays", "short delays", "no leases", "no pauses", "a lost wake-up"],
@@ -64,9 +64,9 @@ def test_a_late_request_to_a_server_slower_than_its_delay_keeps_its_turn():
 
 
 def test_another_workers_pause_counts_though_it_is_barely_longer_than_our_own():
-    hosts = Frontier(10, 16).turns
-    hosts.snooze(host := hosts.add("a", 0), 5, 0)
-    hosts.snoozes_read({"a": 4.02}, 1)
+    frontier = Frontier(10, 16)
+    frontier.turns.snooze(host := frontier.turns.add("a", 0), 5, 300, 0)
+    frontier.paused_elsewhere("a", 4.02, 300, 1)
     assert host.paused_until() == pytest.approx(5.02)
 
 

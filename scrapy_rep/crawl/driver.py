@@ -13,7 +13,7 @@ from ..policy.judgement import Judged
 from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..politeness.frontier import Frontier
-from ..politeness.leases import PACE
+from ..politeness.servers import RATE_KEY, Overload
 from ..politeness.ticket import LEASED, PARKED, Ticket
 from ..store.interface import Get, Operation, Snoozes, Take, Unavailable
 from .lifetime import Event, Lifetime
@@ -33,7 +33,8 @@ class RequestTicket(Ticket):
     __slots__ = ("judged", "queue", "request", "target", "woken")
 
     def __init__(self, request: Request, target: Target) -> None:
-        super().__init__(target.host)
+        super().__init__(target.host, target.origin)
+        self.backs_off = ATTEMPT not in request.meta
         self.request = request
         self.target = target
         self.priority, self.retries = request.priority, request.meta.get("retry_times", 0)
@@ -65,6 +66,8 @@ class Driver:
         self._timer_at = inf
         self._cancel_timer: Callable[[], object] = bool
         self._is_reading_snoozes = False
+        self._first_heard: dict[str, float] = {}
+        """Of each pause in the store that is clamped to REP_MAX_DELAY."""
         self._places = places = Places(
             lambda: not engine.is_busy(1, for_a_waiter=True), lambda key: self.slots.is_full(key)
         )
@@ -120,7 +123,9 @@ class Driver:
     def _replied(self, operation: Operation, reply: Any) -> None:
         if reply is Unavailable:
             return
-        if self._sharing.is_remote:
+        if isinstance(operation, Get):
+            self.frontier.servers.rate_read(operation.key, reply, monotonic())
+        elif self._sharing.is_remote:
             self.tell(self.frontier.turns.store_replied, operation, reply)
         else:  # we are inside _act, which goes on to do what follows from it
             self.frontier.turns.store_replied(operation, reply, monotonic())
@@ -128,7 +133,8 @@ class Driver:
     def show_floor(self, name: str) -> None:
         if not self._lifetime.closing:
             host = self.frontier.turns.hosts.get(name)
-            self.slots.show_floor(name, host.delay if host else 0.0)
+            interval = self.frontier.servers.interval_of(name)
+            self.slots.show_floor(name, max(host.floor if host else 0.0, interval))
 
     def new_ticket(self, request: Request, target: Target) -> RequestTicket:
         self.finish(request)
@@ -171,15 +177,17 @@ class Driver:
     def inherit_pace(self, target: Target) -> None:
         """Another process or an earlier run may have found what the host can bear."""
         if target.policy.backoff and not target.policy.dry_run:
-            self._sharing.send(Get(PACE + target.host), partial(self._inherited, target))
+            self._sharing.send(Get(RATE_KEY + target.origin), partial(self._inherited, target))
 
-    def _inherited(self, target: Target, lesson: Any) -> None:
-        if lesson and lesson is not Unavailable:
-            self.tell(self.frontier.turns.inherit, target.host, lesson, target.policy.max_delay)
+    def _inherited(self, target: Target, found: Any) -> None:
+        if found and found is not Unavailable:
+            limits = Overload(target.policy.max_delay, target.policy.overload_wait)
+            self.tell(self.frontier.servers.inherit, target.origin, target.host, found[0], limits)
 
     def beat(self) -> None:
         self.stand_in.beat()
         self.tell(self.frontier.turns.beat)
+        self.tell(self.frontier.servers.beat)
         self._places.fill()
         if self._places.waiting and sum(self.frontier.turns.open.values()) <= self._engine.own:
             self._places.release()  # those that have the places may be waiting for this very one
@@ -195,7 +203,14 @@ class Driver:
     def _snoozed(self, snoozes: Any) -> None:
         self._is_reading_snoozes = False
         if snoozes and snoozes is not Unavailable:
-            binding = {
-                host: s for host, s in snoozes.items() if not self._policies.of(host).dry_run
+            for name, seconds in snoozes.items():
+                policy = self._policies.of(name)
+                if policy.on_excess_delay == "clamp":
+                    self._first_heard.setdefault(name, monotonic())
+                    seconds = min(seconds, self._first_heard[name] + policy.max_delay - monotonic())
+                if not policy.dry_run:
+                    self.tell(self.frontier.paused_elsewhere, name, seconds, policy.max_delay)
+        if snoozes is not Unavailable:
+            self._first_heard = {
+                name: at for name, at in self._first_heard.items() if name in snoozes
             }
-            self.tell(self.frontier.turns.snoozes_read, binding)

@@ -108,6 +108,8 @@ class _Way:
         if ticket.target.bypass:
             self._bypass(ticket)
             return None
+        if ticket.origin and not ticket.origin.weight and self._gives_up_unjudged(ticket):
+            return None  # a host that has asked to be left alone is not asked for robots.txt
         url, now = page_url(request), time()
         site, snapshot, tdmrep = run.sites.find(ticket, now)
         if not snapshot:
@@ -152,7 +154,7 @@ class _Way:
         if decision.opens_in and self._run.sites.replays(ticket.request, rules, policy):
             policy = replace(policy, visit_time="ignore")  # a replay is no visit
             decision = judge(rules, policy, url, robot, now, tdmrep)
-        if self._is_given_up(ticket) and not decision.reason:
+        if not decision.reason and ticket.phase is not ADMITTED and self._is_given_up(ticket):
             decision = OVERLOAD
         judged = Judged(policy, robot, rules, decision, tdmrep)
         if not decision.reason:
@@ -161,8 +163,9 @@ class _Way:
         return judged
 
     def _is_given_up(self, ticket: RequestTicket) -> bool:
-        is_known = ticket.host in self._frontier.turns.hosts
-        return is_known and self._tell(self._frontier.gives_up, ticket)
+        frontier = self._frontier
+        is_known = ticket.host in frontier.turns.hosts or ticket.server in frontier.servers.by_name
+        return is_known and self._tell(frontier.gives_up, ticket)
 
     def _conclude(
         self,
@@ -182,14 +185,20 @@ class _Way:
             if message:
                 raise self._run.refusal(ticket.request, judged, message)
 
+    def _gives_up_unjudged(self, ticket: RequestTicket) -> bool:
+        run, request, policy = self._run, ticket.request, ticket.target.policy
+        if ATTEMPT in request.meta or not self._is_given_up(ticket):
+            return False
+        judged = Judged(policy, run.targets.robot(request, policy), None, OVERLOAD)
+        report = run.report.site(ticket.target)
+        if not run.deferrals.put_off(ticket, report, judged):
+            self._conclude(ticket, report, judged, request.url, time())
+        return True
+
     def _bypass(self, ticket: RequestTicket) -> None:
         """robots.txt is not asked, but a delay that is known for the host still holds."""
         run, request, policy = self._run, ticket.request, ticket.target.policy
-        if ATTEMPT not in request.meta and self._is_given_up(ticket):
-            judged = Judged(policy, run.targets.robot(request, policy), None, OVERLOAD)
-            report = run.report.site(ticket.target)
-            if not run.deferrals.put_off(ticket, report, judged):
-                self._conclude(ticket, report, judged, request.url, time())
+        if self._gives_up_unjudged(ticket):
             return
         self._tell(self._frontier.ask_turn, ticket)
         if ATTEMPT in request.meta:
@@ -242,7 +251,7 @@ class _Way:
         again = self._judge(ticket, site, first.snapshot, first.tdmrep, url, robot, now)
         decision = again.decision
         assert decision
-        if (decision.opens_in or decision is OVERLOAD) and not again.policy.dry_run:
+        if decision.opens_in and not again.policy.dry_run:
             raise Interrupted  # it comes round with its new name, to wait in its queue
         if decision.reason:
             self._conclude(ticket, site.report, again, url, now)

@@ -85,8 +85,6 @@ class RepPriorityQueue(QueuesByKey):
         request = ticket = None
         self._size -= 1
         try:
-            if (host := self._frontier.turns.hosts.get(queue.host)) and host.backoff:
-                queue.skip(host.backoff.probe_depth)
             request = queue.take(unseen=bool(queue.origin and queue.origin.samples))
             if self._run and request and queue.target:
                 ticket = self._run.driver.new_ticket(request, queue.target)
@@ -140,7 +138,7 @@ class RepPriorityQueue(QueuesByKey):
 
     def _aim(self, queue: StoredQueue, target: Target | None) -> None:
         self._frontier.emptied(queue)
-        queue.target = target
+        queue.target, queue.server = target, target.origin if target else ""
         origin = target.origin if target and not target.bypass else None
         self._frontier.opened(queue, target.host if target else "", origin)
 

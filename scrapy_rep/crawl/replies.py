@@ -1,78 +1,122 @@
-"""What the end of a download says of its server: a pause, push-back, or that all is well."""
+"""What the end of a download says of its server: a pause, overload, or that all is well."""
 
+from functools import partial
+from math import inf
 from time import monotonic, time
 
 from scrapy.http import Headers, Response
+from scrapy.settings import BaseSettings
 
-from ..policy.outcome import is_push_back, retry_after
-from ..politeness.backoff import Backoff, PushBack
+from ..policy import overload
+from ..politeness.backoff import Backoff
+from ..politeness.servers import Overload
 from ..reporting.log import Report, SiteReport
 from .deferring.deferrals import Deferrals
 from .driver import Driver, RequestTicket
 from .seam.engine import ATTEMPT
-from .seam.headers import RETRY_AFTER, last_value
 
-_BUSY = (429, 503)
+_PAGES_FOR_THE_HOST = 3
+"""A 5xx may speak for its own page only. This many in a row speak for the host."""
+_MAX_REMEMBERED = 10_000
 
 
-def pause_asked(ticket: RequestTicket, headers: Headers) -> float:
-    asked, policy = last_value(headers, RETRY_AFTER), ticket.target.policy
-    if not asked or not policy.obey or ATTEMPT in ticket.request.meta:
+def _header(headers: Headers, name: str) -> str:
+    return (headers.get(name) or b"").decode("latin-1")
+
+
+def possible_pause(ticket: RequestTicket, headers: Headers) -> float:
+    """Scrapy gives the headers before the status, which decides whether this pause holds."""
+    policy = ticket.target.policy
+    if "Retry-After" not in headers or not policy.obey or ATTEMPT in ticket.request.meta:
         return 0.0
-    return min(retry_after(asked, time()) or 0.0, policy.max_delay)
+    return min(overload.retry_after(partial(_header, headers), time()), policy.max_delay)
 
 
 class Replies:
-    def __init__(self, driver: Driver, deferrals: Deferrals, report: Report) -> None:
+    def __init__(
+        self, settings: BaseSettings, driver: Driver, deferrals: Deferrals, report: Report
+    ) -> None:
         self._driver = driver
         self._frontier = driver.frontier
         self._deferrals = deferrals
         self._report = report
+        self._added = overload.added_statuses([*map(int, settings.getlist("RETRY_HTTP_CODES"))])
         self._shadows: dict[str, Backoff] = {}
-        """In a dry run, what back-off would make of hosts that it has not yet reported."""
+        """In a dry run, what back-off would make of servers that it has not yet reported."""
+        self._far_off: dict[str, set[str]] = {}
+        """For a host, the pages in a row whose 5xx asked for a wait above REP_MAX_DELAY."""
 
     def ended(
         self, ticket: RequestTicket, response: Response | None, error: Exception | None
     ) -> None:
-        meta, status = ticket.request.meta, response.status if response else None
-        is_page = ATTEMPT not in meta
-        if is_page and is_push_back(status, error, "proxy" in meta and bool(meta["proxy"])):
-            self._pushed_back(ticket, response, str(status or type(error).__name__))
+        meta, policy, tell = ticket.request.meta, ticket.target.policy, self._driver.tell
+        if ATTEMPT in meta or not policy.obey:
+            tell(self._frontier.downloaded, ticket, 0.0, inf, False)
             return
-        is_well = is_page and response is not None
-        # A body that breaks off leaves its status unknown, and then it is better to wait.
-        self._driver.tell(self._frontier.downloaded, ticket, response is None, is_well)
-        if is_well and self._deferrals.is_on:
-            self._deferrals.gave_page(ticket)
-        if is_well and self._shadows and ticket.host in self._shadows and ticket.sent:
-            self._shadows[ticket.host].succeeded(ticket.sent, monotonic())
-
-    def _pushed_back(self, ticket: RequestTicket, response: Response | None, cause: str) -> None:
-        assert ticket.sent
-        policy, status = ticket.target.policy, response.status if response else None
-        is_busy = status in (*_BUSY, None)
-        pause = pause_asked(ticket, response.headers) if response and is_busy else 0.0
-        push = PushBack(status == 429, pause > 0, policy.max_delay, policy.overload_wait)
-        is_on = policy.backoff and policy.obey
-        outcome = push if is_on and not policy.dry_run else False
-        self._driver.tell(self._frontier.downloaded, ticket, is_busy, outcome)
-        if status and pause:
-            self._report_of(ticket).paused(status, pause)
-        if not is_on:
-            return
-        host = self._frontier.turns.hosts.get(ticket.host)
-        backoff = host.backoff if host else None
+        if response is not None:
+            header = partial(_header, response.headers)
+            has_failed = overload.is_overload(response.status, header, self._added)
+            pause = self._pause(ticket, response, header, has_failed)
+        else:
+            has_failed = bool(error and overload.is_overload_error(error, bool(meta.get("proxy"))))
+            # A body that breaks off leaves its status unknown, and then it is better to wait.
+            pause = max(ticket.pause_until - monotonic(), 0.0)
+        limits = Overload(policy.max_delay, policy.overload_wait)
+        outcome = limits if has_failed else response is not None
         if policy.dry_run:
-            backoff = self._shadows.pop(ticket.host, None) or Backoff()
-            backoff.failed(ticket.sent, push, monotonic())
-            if not backoff.has_started:
-                self._shadows[ticket.host] = backoff
-        if backoff and backoff.has_started:
-            interval = max(backoff.interval, backoff.paused_until() - monotonic())
-            self._report_of(ticket).backed_off(cause, interval)
-        if backoff and backoff.is_in_outage and self._deferrals.may_keep(ticket):
-            # A job that is meant to last must not use up its retries on finding the server down.
-            ticket.request.meta["retry_times"] = ticket.retries - 1
+            pause = 0.0
+        is_enforced = policy.backoff and not policy.dry_run
+        tell(self._frontier.downloaded, ticket, pause, policy.max_delay, is_enforced and outcome)
+        if (
+            policy.backoff
+            and outcome
+            and (has_failed or self._shadows or ticket.server in self._frontier.servers.by_name)
+        ):
+            cause = str(response.status) if response is not None else type(error).__name__
+            self._report_backoff(ticket, outcome, cause)
+        if response is not None and not has_failed and self._deferrals.is_on:
+            self._deferrals.gave_page(ticket)
+
+    def _pause(
+        self, ticket: RequestTicket, response: Response, header: overload.Header, has_failed: bool
+    ) -> float:
+        policy, server = ticket.target.policy, self._frontier.servers.by_name.get(ticket.server)
+        is_outage = bool(server and server.backoff.is_outage)
+        pause = overload.pause(response.status, header, self._added, is_outage, time())
+        pages = self._far_off.pop(ticket.host, None) or set()
+        if pause > policy.max_delay and policy.on_excess_delay == "clamp":
+            pause = policy.max_delay
+        elif pause > policy.max_delay and response.status >= 500:
+            pages.add(ticket.request.url)
+            if len(self._far_off) < _MAX_REMEMBERED:
+                self._far_off[ticket.host] = pages
+            if len(pages) < _PAGES_FOR_THE_HOST:
+                if not policy.dry_run:
+                    ticket.request.meta["dont_retry"] = True  # a retry would come back early
+                return 0.0
+        if pause:
+            self._report_of(ticket).paused(response.status, pause)
+        return pause
+
+    def _report_backoff(self, ticket: RequestTicket, outcome: Overload | bool, cause: str) -> None:
+        assert ticket.sent
+        now, server = monotonic(), self._frontier.servers.by_name.get(ticket.server)
+        backoff = server.backoff if server else self._shadows.pop(ticket.server, None)
+        if ticket.target.policy.dry_run:
+            if isinstance(outcome, Overload):
+                backoff = backoff or Backoff(*outcome, now)
+                backoff.failed(ticket.sent.at, ticket.retries, now)
+            elif backoff:
+                backoff.succeeded(ticket.sent.at, ticket.retries, now)
+        if not backoff:
+            return
+        report = self._report_of(ticket)
+        if isinstance(outcome, Overload):
+            report.last_overload = cause
+        if (backoff.is_outage and not ticket.retries) or backoff.rate < inf:
+            report.backed_off(None if backoff.is_outage else backoff.interval)
+        elif not server and len(self._shadows) < _MAX_REMEMBERED:
+            self._shadows[ticket.server] = backoff
 
     def _report_of(self, ticket: RequestTicket) -> SiteReport:
         site = ticket.origin and ticket.origin.site

@@ -72,7 +72,11 @@ class Runtime:
         self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
         self.deferrals = Deferrals(crawler, driver, lifetime, report)
         self.wire = Wire(
-            crawler, driver, targets, Replies(driver, self.deferrals, report), recorder
+            crawler,
+            driver,
+            targets,
+            Replies(crawler.settings, driver, self.deferrals, report),
+            recorder,
         )
         self.transfers = Transfers(crawler, engine, lifetime)
         self.fetcher = Fetcher(crawler, targets, lifetime, recorder)

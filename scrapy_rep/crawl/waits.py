@@ -8,6 +8,7 @@ from scrapy.statscollectors import StatsCollector
 from ..politeness.frontier import Frontier
 from ..politeness.lines import Line, Wait
 from ..politeness.origins import Origin
+from ..politeness.servers import Server
 from ..reporting.log import Report
 from ..reporting.words import counted, duration
 from .seam.engine import MAX_WAITING
@@ -19,7 +20,6 @@ _UNTIL = {
     Wait.RULES: "until robots.txt is known",
 }
 _WORDS = {
-    Wait.BACKOFF: "back-off",
     Wait.DELAY: "delay",
     Wait.PAUSE: "Retry-After",
     Wait.HOURS: "Visit-time",
@@ -56,7 +56,7 @@ class WaitLog:
         counts: Counter[str] = Counter()
         lines: dict[str, Line] = {}
         for line in self._frontier.waiters.lines:
-            host = line.host if isinstance(line, Origin) else line.name
+            host = line.host if isinstance(line, Origin | Server) else line.name
             counts[host] += line.size()
             lines[host] = line
         if not (total := counts.total()):
@@ -75,9 +75,15 @@ class WaitLog:
         assert line.why
         if line.why in _UNTIL:
             return _UNTIL[line.why]
+        if isinstance(line, Server):
+            return (
+                "outage"
+                if line.backoff.is_outage
+                else f"back-off, about {duration(count * line.backoff.interval)}"
+            )
         host = self._frontier.turns.hosts.get(name)
-        until = line.opens_at if isinstance(line, Origin) else host.ready_at(0) if host else 0
+        until = line.opens_at if isinstance(line, Origin) else host.ready_at() if host else 0
         seconds = max(until - now, 0) * (line.why is not Wait.DELAY) + count * (
-            host.delay if host else 0
+            host.floor if host else 0
         )
         return f"{_WORDS[line.why]}, about {duration(seconds)}"

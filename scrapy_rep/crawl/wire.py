@@ -10,7 +10,7 @@ from ..politeness.ticket import ADMITTED, HELD, SENT
 from .driver import Driver, RequestTicket
 from .errors import Interrupted
 from .recorder import Recorder
-from .replies import Replies, pause_asked
+from .replies import Replies, possible_pause
 from .seam.engine import ATTEMPT, Download
 from .targets import Targets
 
@@ -66,7 +66,7 @@ class Wire:
             if self._recorder and number:
                 self._recorder.answered(number, response, failure)
             self._replies.ended(ticket, response, failure)
-            if ticket.host in frontier.turns.hosts:
+            if ticket.host in frontier.turns.hosts or ticket.server in frontier.servers.by_name:
                 self._show_floor(ticket.host)
 
     async def send_stray(self, request: Request, download: Download) -> Response:
@@ -90,7 +90,7 @@ class Wire:
         # Through a proxy, an unknown part of the time passes before the request arrives.
         is_sample = is_timed and ATTEMPT not in meta and not meta.get("proxy")
         pause = (
-            pause_asked(ticket, headers) if headers and not ticket.target.policy.dry_run else 0.0
+            possible_pause(ticket, headers) if headers and not ticket.target.policy.dry_run else 0.0
         )
         self._driver.tell(self._frontier.headers, ticket, pause, is_sample)
 
@@ -102,5 +102,6 @@ class Wire:
         self._driver.show_floor(host)
 
     def _response_downloaded(self, request: Request) -> None:
-        if (key := request.meta.get("download_slot")) in self._frontier.turns.hosts:
+        key = request.meta.get("download_slot", "")
+        if key in self._frontier.turns.hosts or self._frontier.servers.interval_of(key):
             self._driver.show_floor(key)

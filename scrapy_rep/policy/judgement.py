@@ -222,7 +222,10 @@ def judge_page(page: Page, policy: Policy, agent: str) -> Decision | None:
 def grounds(decision: Decision, snapshot: Snapshot) -> str:
     """What a refusal rests on: a line, another source, or what happened to a file."""
     if decision.reason == OVERLOADED:
-        return "the server has answered with nothing but push-back for REP_OVERLOAD_WAIT"
+        return (
+            "the server has failed every request for REP_OVERLOAD_WAIT, or has asked for a wait"
+            " above REP_MAX_DELAY"
+        )
     verdict = decision.verdict
     if decision.reason == ALSO_OBEY:
         return f"{cite(verdict)}, for {printable(verdict.group or '')}"

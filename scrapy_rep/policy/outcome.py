@@ -141,16 +141,6 @@ def _outcome_of_error(error: BaseException) -> Outcome:
     return next((found for row, found in _ERRORS if names & set(row.split())), Outcome.FAILED)
 
 
-def is_push_back(status: int | None, error: BaseException | None, via_proxy: bool) -> bool:
-    """Whether the end of a request for a page says that its server has too much to do."""
-    if not error:
-        return status in (429, 502, 503, 504)
-    # A failure through a proxy may be the proxy's, and a download is cancelled for its size.
-    if via_proxy or has_no_address(error) or type(error).__name__ == "DownloadCancelledError":
-        return False
-    return _outcome_of_error(error) is not Outcome.FAILED
-
-
 def has_no_address(error: BaseException) -> bool:
     return bool(_class_names(_causes(error)) & set(_NO_ADDRESS.split()))
 
@@ -177,13 +167,9 @@ def lifetime(answer: Answer, ttl: float) -> float:
     return min(ttl, max(float(max_age[1]), MIN_MAX_AGE)) if max_age else ttl
 
 
-def retry_after(header: bytes | None, now: float) -> float | None:
-    """The seconds that a Retry-After header asks for (RFC 9110, 10.2.3)."""
-    text = (header or b"").decode("latin-1").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        return min(float(text), 1e12)
-    date = http_date(text)
-    return None if date is None else max(0.0, date - now)
+def doubled(first: float, failures: int, most: float) -> float:
+    """*first* seconds after the first failure, and twice as long after each further one."""
+    return min(first * 2.0 ** min(failures - 1, 30), most)
 
 
 def http_date(text: str) -> float | None:

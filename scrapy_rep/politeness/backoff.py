@@ -1,274 +1,224 @@
-"""Finds the pace that a server can bear, from which requests it refuses. Times are arguments.
+"""Slows down for an overloaded server, but only as far as slowing helps. Times are arguments.
 
-During a *streak* of push-back, one request at a time probes, after a pause that doubles, as TCP's
-retransmission timer does. After it comes the *rate*. From one streak to the next a token bucket
-goes from empty to empty, so what got through in that time is its limit. As in TCP's CUBIC and the
-adaptive mode of the AWS SDKs, the rate stays just under that for a while, and then probes above it
-ever faster. No more requests are open than that rate needs, for servers that limit those.
+A failure such as a 503 can have four causes, and each needs a different answer.
+
+A **limit**. When failures add up, the rate is cut to just under what the server has delivered
+since the last cut, as in TCP's BBR. It then grows again, slowly at first, until the next cut.
+
+**Chance**, such as one flaky back end. Slowing cures nothing there, so each cut begins with a
+trial: a few requests at a rate that the server is known to bear. The share of them that still fail
+is the *baseline*. Failures up to the baseline cause no cut, and a cut is undone if its trial still
+fails more than is tolerated.
+
+An **outage**, which is a run of failures too long for chance. Single requests then probe the
+server, further and further apart, until one succeeds or the time allowed has passed.
+
+**Broken pages**, which look like an outage until a probe for another page succeeds. If the failures
+then go on at a rate that the server has just borne, they are the pages' own, and are ignored.
+
+A request has few attempts. So probes are first attempts where there are any, and a third attempt,
+which is Scrapy's last, gets extra room.
 """
 
-import json
-from contextlib import suppress
-from dataclasses import dataclass
-from math import ceil, inf
-from typing import NamedTuple
+from math import inf
 
-_FIRST_RATES = 2.0, 20.0
-_FULL_SPEED = 2000.0
-_SLOW_START, _WARY_START = 0.25, 0.05
-_UNDER, _MILD_CUT, _DEEP_CUT = 0.93, 0.85, 0.5
-_PROBE = 0.2
-_CYCLE = 20
-"""For each refusal, the successes after which the rate is back at the limit."""
-_RETRY_WAIT = 2.0
-_AFTER_A_PROBE = 0.25
-_STALL = 3.0
-_FIRST_SKIP = 16
-_LONGEST_PAUSE = 10.0
-_RECENT, _TOO_MANY = 12, 4
-
-ECHO = 0.05
-"""By this much the time of a lesson or a pause seems later when it comes back from the store."""
-
-
-def doubled(first: float, failures: int, most: float) -> float:
-    """*first* seconds after the first failure, and twice as long after each further one."""
-    return min(first * 2.0 ** min(failures - 1, 30), most)
-
-
-class Sent(NamedTuple):
-    at: float
-    retries: int
-
-
-class PushBack(NamedTuple):
-    is_about_pace: bool
-    """A 429. Any other may be one page's fault."""
-    has_retry_after: bool
-    max_delay: float
-    patience: float
-    """Seconds of nothing else after which to give up."""
-
-
-@dataclass(slots=True)
-class _Streak:
-    since: float
-    last_at: float = -inf
-    pause: float = 0.0
-    fresh: int = 0
-    retried: int = 0
-    rounds: int = 0
-    """One, and one more for each probe that failed."""
-    is_stalled: bool = False
-    """The last reply was push-back."""
-    rate: float | None = None
-    """The rate that brought it on, once it is known to be more than a page's own fault."""
-    is_told: bool = False
-    is_about_pace: bool = False
-    was_given_up: bool = False
-    held_until: float = -inf
-    give_up_at: float = inf
+TOLERATED = 0.1
+"""The share of failures, above the baseline, that causes no cut. A cut also stays this far under
+the delivered rate. More would waste requests, and less would take noise for a limit."""
+TRIAL = 12
+"""The replies in a trial. More would measure the baseline better, and keep a crawl slow longer."""
+OUTAGE_RUN = 4
+"""The failures in a row that make an outage. More would spare a flaky server a needless pause, and
+send more requests to one that is down."""
+GROWTH = 0.0006
+"""Each success raises the rate by this share more than the last did. More would find free capacity
+sooner, and run into a limit more often."""
+RECOVERY = 0.25
+"""The most that one success raises the rate by, and what it does after a first outage. More would
+bring full speed back sooner, and overshoot a limit further."""
+FIRST_PROBE = 0.5
+"""Seconds until the first probe. More would spare a server that is down, and idle after a blip."""
+HOLD = 6.0
+"""Seconds that last attempts wait for each page that has just failed. More would outlast longer
+outages, and delay the end of a crawl that has only broken pages left."""
+LONGEST_GAP, FULL_SPEED = 30.0, 2000.0
+"""The most seconds between requests, and the rate at which back-off ends. A wider range would suit
+more servers, and take longer to climb out of."""
 
 
 class Backoff:
-    def __init__(self, max_delay: float = inf) -> None:
-        self.streak: _Streak | None = None
-        self._rate, self._max_delay = inf, max_delay
-        self._limit = self._start = self._reply_time = self._gap = 0.0
-        self._next_at = self._sent_at = self.learned_at = -inf
-        self._answers = self._timed = 0
-        self._recent: list[int] = []
-        self._growth, self._cycle = _SLOW_START, float(_CYCLE)
-        self._is_shared = False
-        # Since the last streak that slowed the host ended:
-        self._cycle_at: float | None = None
-        self._through = 0.0
-        self._successes = 0.0
+    """One server's. It is made when the first request fails, or from another worker's rate."""
+
+    def __init__(self, max_delay: float, patience: float, now: float) -> None:
+        self._max_delay, self._patience = max_delay, patience
+        self._sent_at = -inf
+        # The rate, in requests a second, and what has happened since it was last cut.
+        self.rate = self._cut_to = self._rate_before_cut = inf
+        self._cut_at, self._successes, self._growth = now, 0, 0.0
+        self._excess = 0.0
+        """The recent failures beyond those that are tolerated."""
+        self._trial_left = self._trial_failures = 0
+        self._baseline, self._baseline_replies = 0.0, TRIAL // 2
+        self._succeeded_at, self._gap_between_successes = now, 0.0
+        # The present run of failures.
+        self._run = self._pages_in_run = 0
+        self._run_began_at = self._failed_at = now
+        self._successes_in_a_row, self._is_run_unusual = inf, True
+        self.is_outage = self.has_given_up = self._has_retry_succeeded = False
+        self._outage_lengths: list[float] = []
+        self._successes_to_acquit = 0
+        """After an outage, a new run before this many successes is put down to broken pages."""
+        self._ignored_run = 0
+        """While pages are taken to be broken, a run of failures up to this long is ignored."""
 
     @property
     def interval(self) -> float:
-        return min(1 / self._rate, self._max_delay)
+        return min(1 / self.rate, self._max_delay)
 
     @property
-    def is_slowing(self) -> bool:
-        return self._rate < inf
+    def gives_up_at(self) -> float:
+        """An outage is given up when a request that was sent after this time has failed."""
+        return self._run_began_at + self._patience
 
-    @property
-    def is_active(self) -> bool:
-        return self.is_slowing or self.streak is not None
+    def ready_at(self, retries: int, untried: int) -> float:
+        """When a request that has failed *retries* times may go, while *untried* others wait."""
+        # A limit by the minute is an outage that comes back, and a last attempt must outlast it.
+        recurring = 1.5 * max(self._outage_lengths) if len(self._outage_lengths) > 1 else 0
+        hold = max(HOLD * min(max(self._pages_in_run, 1), OUTAGE_RUN), recurring)
+        held_until = self._run_began_at + min(hold, self._max_delay)
+        if self.is_outage:
+            probe_at = self._next_probe_at(untried)
+            if not retries or self.has_given_up:
+                return probe_at
+            return min(held_until, probe_at if retries == 1 else max(probe_at, self.gives_up_at))
+        if retries < 2:
+            return self._sent_at + self.interval
+        gap = 2 * max(min(self._gap_between_successes, 1 / self._cut_to), self.interval)
+        may_be_outage = self._run > 1 and self._is_run_unusual
+        return max(self._sent_at + min(gap, self._max_delay), held_until if may_be_outage else -inf)
 
-    @property
-    def has_started(self) -> bool:
-        """Whether there has been more push-back than one page's fault would explain."""
-        return self.is_slowing or bool(self.streak and self.streak.rounds > 1)
+    def _next_probe_at(self, untried: int) -> float:
+        last = max(self._sent_at, self._failed_at)
+        if self.has_given_up and self._sent_at <= self._failed_at:
+            return last + 2 * FIRST_PROBE  # nobody has time to wait for this server any longer
+        # A long queue can spare more probes, and has more places in which to try.
+        longest = max(HOLD / 2, self._patience / (TOLERATED * max(untried, 1)))
+        pause = max(FIRST_PROBE, (last - self._run_began_at) / 2)
+        probe_at = last + min(pause, longest, self._max_delay)
+        return min(probe_at, self.gives_up_at) if self._sent_at < self.gives_up_at else probe_at
 
-    @property
-    def is_in_outage(self) -> bool:
-        """Whether the server refuses everything, so that a failure says nothing of its page."""
-        streak = self.streak
-        return bool(streak and streak.rate and streak.fresh + streak.retried >= _TOO_MANY)
+    def sent(self, retries: int, now: float) -> None:
+        if retries > 1 and self.rate == inf and now > self._failed_at + FIRST_PROBE:
+            self._cut_at, self._excess = now, 0.0  # time that we held it for measures no limit
+        self._sent_at = now
 
-    @property
-    def probe_depth(self) -> int:
-        """How many requests to skip for the next probe: it may be one section that is broken."""
-        streak = self.streak
-        if not streak or streak.is_about_pace or not self.is_in_outage:
-            return 0
-        return int(doubled(_FIRST_SKIP, streak.rounds, inf))
-
-    def paused_until(self) -> float:
-        streak = self.streak
-        return max(streak.last_at + streak.pause, streak.held_until) if streak else -inf
-
-    def next_at(self) -> float:
-        return self._next_at if self.is_slowing else -inf
-
-    def ready_at(self, open_now: int) -> float:
-        at = max(self.next_at(), self.paused_until())
-        if self.is_slowing and self._timed and open_now >= ceil(self._rate * self._reply_time):
-            return inf
-        if self.streak and self.streak.is_stalled and open_now:
-            return max(at, max(self._sent_at, self.streak.last_at) + _STALL)
-        return at
-
-    def hold_retry(self, retries: int) -> None:
-        """A request has few attempts, so they must not all fall into one short outage."""
-        streak = self.streak
-        if retries > 1 and self.is_slowing:
-            self._next_at = max(
-                self._next_at, self._sent_at + 2 * max(self.interval, self._reply_time)
-            )
-        if streak and not streak.is_told and (streak.rounds > 1 or not self._limit):
-            wait = doubled(_RETRY_WAIT, retries + 1, inf) - _RETRY_WAIT
-            longest = min(max(_LONGEST_PAUSE, streak.pause), self._max_delay)
-            streak.held_until = min(streak.since + wait, streak.last_at + longest)
-
-    def send(self, now: float) -> None:
-        # Counting from when it was due, within reason, keeps our own overhead out of the rate.
-        late = min(now - self._next_at, self.interval / 2, 0.005)
-        self._gap += (min(now - self._sent_at, 2 * self._gap + self.interval) - self._gap) / 2
-        self._sent_at, self._next_at = now, now - late + self.interval
-
-    def yielded(self, seconds: float) -> None:
-        """Another worker has the host for this long, and its requests count like our own."""
-        if self.is_slowing:
-            share = min(seconds * self._rate, 1)
-            self._through += share
-            self._gap = min(self._gap, self.interval)
-            self._sent_at += seconds
-            self._is_shared = True
-            if not self.streak:
-                self._speed_up(share)
-
-    def lesson(self) -> bytes:
-        """What the last push-back has taught so far, for other workers."""
-        limit = min(self._limit, self._rate / _UNDER) if self.streak else self._limit
-        return json.dumps([self._rate, limit, self._cycle, self._growth, not self.streak]).encode()
-
-    def adopt(self, lesson: bytes, at: float) -> None:
-        """Take over what another worker learned *at* that time, if it is the latest."""
-        with suppress(ValueError, TypeError):
-            start, limit, cycle, growth, is_over = map(float, json.loads(lesson))
-            if self.streak and not (is_over and at > self.streak.since):
-                return
-            is_sound = all(0 < number < inf for number in (start, limit + 1, cycle, growth))
-            echo = ECHO if start >= self._start else 0
-            if is_sound and at > self.learned_at + echo:
-                self._start, self._limit, self._cycle, self._growth = start, limit, cycle, growth
-                self._begin_cycle(at, at)
-
-    def failed(self, sent: Sent, push: PushBack, now: float) -> None:
-        self._max_delay = push.max_delay
-        self._answers += 1
-        streak = self.streak = self.streak or _Streak(now)
-        streak.fresh += not sent.retries
-        streak.retried += bool(sent.retries)
-        streak.is_told, streak.is_about_pace = push.has_retry_after, push.is_about_pace
-        # More retries than this streak can have caused are of pages that fail by themselves.
-        caused = 2 * (streak.fresh + self.is_slowing)
-        if sent.retries and streak.retried > caused and self._timed and not push.is_about_pace:
-            streak.last_at, streak.pause, streak.is_stalled = now, 0.0, False
+    def failed(self, sent_at: float, retries: int, now: float) -> None:
+        self._count_in_trial(sent_at, has_failed=True)
+        if not self._run:
+            self._run_began_at, self._pages_in_run = now, 0
+            is_flaky = self._baseline > TOLERATED / 2 or self._successes_in_a_row < 2 * TRIAL
+            self._is_run_unusual = not is_flaky
+            if self.rate == inf and not self._excess:  # measure from here, with any burst spent
+                self._cut_at, self._successes = now, 0
+        self._run += 1
+        self._pages_in_run += retries < 1 + self._has_retry_succeeded
+        self._failed_at, self._successes_in_a_row = now, 0
+        if self._run <= self._ignored_run and not retries:
+            self._cut_at, self._run_began_at, self._successes = now, now, 0
             return
-        self._recent = [*self._recent[1 - _TOO_MANY :], self._answers]
-        is_often = len(self._recent) == _TOO_MANY and self._answers - self._recent[0] < _RECENT
-        is_news = sent.at >= self.learned_at
-        if streak.rate is None and is_news and (push.is_about_pace or is_often or self.is_slowing):
-            # The rate may have grown past what the crawl was really doing.
-            self.learned_at = now
-            streak.rate = min(self._rate, 1.2 / max(self._gap, 1e-4)) if self.is_slowing else inf
-            self._rate = _MILD_CUT * streak.rate if self.is_slowing else _FIRST_RATES[1]
-            self._growth = _WARY_START if push.is_about_pace else _SLOW_START
-        self._pause(streak, sent, push, now)
-
-    def _pause(self, streak: _Streak, sent: Sent, push: PushBack, now: float) -> None:
-        is_probe = sent.at >= streak.last_at
-        streak.rounds += is_probe
-        wave = 0.1 * streak.fresh if streak.fresh > 1 and not push.is_about_pace else 0.01
-        longest = min(max(_LONGEST_PAUSE, (now - streak.since) / 5, self.interval), push.max_delay)
-        least = max(wave, self.interval, _AFTER_A_PROBE * (streak.rounds > 1))
-        pause = max(doubled(streak.pause, 1 + is_probe, inf), least)
-        streak.last_at, streak.pause, streak.is_stalled = now, min(pause, longest), True
-        if streak.rounds > 1:
-            streak.give_up_at = streak.since + push.patience
-
-    def succeeded(self, sent: Sent, now: float) -> None:
-        self._answers += 1
-        self._through += 1
-        self._timed = min(self._timed + 1, _CYCLE)
-        self._reply_time += (max(now - sent.at, 1e-4) - self._reply_time) / self._timed
-        if not (streak := self.streak):
-            if not sent.retries:  # no probing with a request's last attempts
-                self._speed_up()
-        elif streak.rate is None:
-            self.streak = None
-        elif sent.at < streak.since:  # it says nothing of how the server is now
-            streak.is_stalled, streak.give_up_at = False, inf
-            if streak.rate == inf:
-                self._rate = min(_FIRST_RATES[1], self._through / self._reply_time)
-        else:
-            self._learn(streak, streak.rate, sent.at)
-            self._begin_cycle(sent.at, now)
-
-    def _learn(self, streak: _Streak, rate: float, at: float) -> None:
-        if self._cycle_at is None:
-            by_pause = (
-                max(1 / max(streak.pause, 1e-3), _FIRST_RATES[0]) if streak.rounds > 1 else inf
-            )
-            self._start = min(self._rate, by_pause, self._through / self._reply_time)
-        else:
-            through = self._through / max(at - self._cycle_at, 1e-3)
-            is_close = self._successes >= _CYCLE / 2 and (
-                self._limit or self._growth == _WARY_START
-            )
-            # A server that refuses once after many successes was only a little over its limit.
-            cut = _MILD_CUT if is_close else _DEEP_CUT
-            least = rate * cut**streak.rounds**2 if rate < inf else 0.0
-            estimate = min(max(through, least), rate)
-            self._start = _UNDER * estimate
-            is_rough = self._successes <= 2 and (not self._limit or estimate < _DEEP_CUT * rate)
-            # The limit lies between what got through and what was refused.
-            between = (estimate * min(rate, 3 * estimate)) ** 0.5 if rate < inf else estimate
-            self._limit = 0.0 if is_rough else between
-            self._cycle = _CYCLE * min(streak.fresh + streak.retried, 4)
-        # Other workers' refused requests are in what got through, so a shared estimate is high.
-        if streak.rounds <= 2 and not self._is_shared:
-            self._growth = _SLOW_START
-
-    def _begin_cycle(self, at: float, now: float) -> None:
-        self.streak, self._rate, self._cycle_at, self.learned_at = None, self._start, at, now
-        self._through = self._successes = 0.0
-
-    def _speed_up(self, successes: float = 1) -> None:
-        self._successes += successes
-        if not self.is_slowing:
-            return
-        if self._limit:
-            way = self._successes / self._cycle
-            if way <= 1:
-                self._rate = self._limit - (self._limit - self._start) * (1 - way) ** 2
+        # The last cut has dealt with earlier requests. A retry may be of a page that always fails.
+        is_news = sent_at >= self._cut_at or self.rate == inf
+        if is_news and (not retries or self._has_retry_succeeded):
+            self._excess += 1 - self._baseline - TOLERATED
+        if not self.is_outage and self._run >= OUTAGE_RUN + TRIAL * self._baseline:
+            if self._successes < self._successes_to_acquit:
+                self._ignore_broken_pages(now)
             else:
-                self._rate = self._limit * (1 + _PROBE * (way - 1) ** 2)
-        else:  # by so much for each round of replies, however many are open
-            self._rate *= 1 + successes * self._growth / max(self._rate * self._reply_time / 2, 1)
-        if self._rate > min(_FULL_SPEED, 20 * self._limit or inf):
-            self._rate = inf
+                self.is_outage = True
+        self.has_given_up |= self.is_outage and sent_at >= self.gives_up_at
+
+    def succeeded(self, sent_at: float, retries: int, now: float) -> None:
+        self._count_in_trial(sent_at, has_failed=False)
+        self._successes += 1
+        self._successes_in_a_row += 1
+        self._has_retry_succeeded |= retries > 0
+        if retries < 2:
+            gap = now - self._succeeded_at
+            self._gap_between_successes += (gap - self._gap_between_successes) / TRIAL
+        self._succeeded_at = now
+        if retries or self._successes_in_a_row > TRIAL:  # a broken page never succeeds
+            self._ignored_run = 0
+        if self.is_outage:
+            if sent_at >= self._run_began_at:  # an earlier request says nothing of the server now
+                self._end_outage(now)
+            return
+        self._run = 0
+        if self._excess > OUTAGE_RUN - 1 + 2 * TRIAL * self._baseline:
+            self._cut(now, is_gentle=True)
+            return
+        self._excess = max(self._excess - self._baseline - TOLERATED, 0)
+        if self.rate < inf and not self._trial_left and retries < 2:
+            # Where failures come by chance, so do cuts, and the rate must recover from them faster.
+            self._growth += GROWTH * (1 + 2 * self._baseline / TOLERATED)
+            self.rate *= 1 + min(self._growth, RECOVERY)
+            self.rate = inf if self.rate > FULL_SPEED else self.rate
+
+    def set_rate(self, rate: float, now: float) -> None:
+        self.rate = self._cut_to = max(rate, 1 / LONGEST_GAP)
+        self._cut_at, self._excess, self._growth = now, 0.0, 0.0
+        self._successes = self._trial_left = self._successes_to_acquit = 0
+
+    def join_cut(self, rate: float, now: float) -> None:
+        """Another worker has cut to *rate*. Meeting it halfway evens out their shares."""
+        if self.is_outage or not 0 < rate < inf:
+            return
+        if self._successes >= TRIAL:
+            self._cut(now, is_gentle=True)
+        if self.rate < inf:
+            change = (rate / self.rate) ** 0.5
+            self.rate, self._cut_to = self.rate * change, self._cut_to * change
+
+    def _cut(self, now: float, is_gentle: bool) -> None:
+        """A gentle cut leaves over half the rate, since a short measurement can be far too low."""
+        delivered = self._successes / max(now - self._cut_at, 1e-3)
+        borne = (1 - TOLERATED) * min(delivered, self.rate)
+        before = self._rate_before_cut = min(self.rate, 3 * delivered)
+        self.set_rate(max(borne, 0.6 * before if is_gentle and self.rate < inf else 0), now)
+        # A high baseline may be a limit that was misjudged. A slower trial finds that out.
+        self.rate = max(borne * (1 - self._baseline), 0.4 * self.rate, 1 / LONGEST_GAP)
+        self._trial_left, self._trial_failures = TRIAL, 0
+
+    def _count_in_trial(self, sent_at: float, has_failed: bool) -> None:
+        if not self._trial_left or sent_at < self._cut_at or self.is_outage:
+            return
+        if not self._run:  # the rest of a run may be the beginning of an outage
+            self._baseline_replies = min(self._baseline_replies + 1, TRIAL**2)
+            self._baseline += (has_failed - self._baseline) / self._baseline_replies
+            self._baseline = min(self._baseline, 4 * TOLERATED)
+        self._trial_left -= 1
+        self._trial_failures += has_failed
+        if not self._trial_left:
+            self.rate = self._cut_to / (1 - self._baseline) ** 2
+            self._successes_to_acquit = 0
+            if self._trial_failures > TOLERATED * TRIAL:  # the cut has cured nothing
+                self.rate, self._growth = max(self.rate, self._rate_before_cut), TOLERATED
+
+    def _end_outage(self, now: float) -> None:
+        length = max(now - self._run_began_at, 1e-3)
+        self._run, self.is_outage, self.has_given_up = 0, False, False
+        self._outage_lengths = [*self._outage_lengths[-OUTAGE_RUN:], length]
+        if self._ignored_run:
+            self._ignore_broken_pages(now)
+        elif self.rate < inf:
+            self._cut(now, is_gentle=length < 2 * FIRST_PROBE + OUTAGE_RUN / self.rate)
+            self._successes_to_acquit = TRIAL
+        else:  # no limit has been measured, and the server may be quite well again
+            self.set_rate(max(1 / length, FIRST_PROBE), now)
+            self._growth, self._cut_to = RECOVERY, inf
+            self._successes_to_acquit = int(self.rate <= 1 / length)
+
+    def _ignore_broken_pages(self, now: float) -> None:
+        """Only for so long, as a real outage may follow. Each time that it does not, for longer."""
+        self.set_rate(inf, now)
+        self._ignored_run = max(OUTAGE_RUN * self._ignored_run, TRIAL**2)
+        self._baseline, self._outage_lengths = 0.0, []

@@ -11,11 +11,11 @@ from collections import OrderedDict
 from math import inf
 
 from ..store.interface import Operation
-from .backoff import PushBack
 from .host import Host
 from .lines import Line, Wait
 from .origins import Origin, Origins
 from .queues import HostQueue, ReadyQueues
+from .servers import Overload, Server, Servers
 from .ticket import ADMITTED, ANSWERED, FINISHED, LEASED, PARKED, REQUEUED, SENT, Ticket
 from .turns import Turns
 from .waiters import Waiters
@@ -35,6 +35,7 @@ class Frontier:
         self.waiters = Waiters()
         self.origins = Origins(cache_size)
         self.turns = Turns(self.waiters, self.outbox, self.floors_moved.append)
+        self.servers = Servers(self.waiters, self.outbox, self.floors_moved.append)
         self.max_starting = max(concurrency, _FEWEST_STARTING)
         """The origins whose robots.txt may be on its way at once."""
         self._unpaced_at = -inf
@@ -108,7 +109,12 @@ class Frontier:
                 return None
             origin.closed, self._backlog[origin] = Wait.ROOM, None
             return origin
-        host = self.turns.find(queue.host, now)
+        host, server = self.turns.find(queue.host, now), self.servers.by_name.get(queue.server)
+        if server and not (host and host.is_given_up(now)):
+            if self.servers.blocks_queues(server, now):
+                return server
+            if server.backoff.is_outage:
+                return None
         if not host or (origin and not origin.is_paced) or host.is_given_up(now):
             return None
         return host if host.turn or host.tickets or not self.turns.is_open(host, now) else None
@@ -150,7 +156,7 @@ class Frontier:
                 and (not origin.weight or (host and not origin.is_paced))
             ):
                 origin.closed, origin.opener = Wait.RULES, ticket
-            elif host:
+            elif host and not (host.turn or host.is_given_up(now)):
                 self.turns.give(host, ticket, now)
         if host:
             self.turns.withdraw_offer(host, queue)
@@ -236,6 +242,7 @@ class Frontier:
         origin.closed, origin.opener = why, None
         self.waiters.park(ticket, origin, brief=origin in self._starting)
         self.waiters.account(origin, why, now)
+        self.servers.passed(ticket, False, now)
         if host := self.turns.hosts.get(ticket.host):
             self.turns.leave(host, ticket, now)
 
@@ -246,9 +253,18 @@ class Frontier:
             origin.is_paced = True
             if origin.opener is ticket:
                 self._open(origin, now)
+        if ticket.backs_off and self.servers.by_name:
+            if not self.servers.may_pass(ticket, now):
+                if host:
+                    self.turns.leave(host, ticket, now)
+                return
+            if self.servers.is_released(ticket):
+                ticket.requeues = False  # it must not wait for its back-off a second time
         if host and not self._may_pass(host, ticket, bool(host.turn or host.tickets), now):
             return
         ticket.move(ADMITTED)
+        if ticket.backs_off and self.servers.by_name:
+            self.servers.passed(ticket, True, now)
         if origin:
             origin.is_used = True
         if host:
@@ -273,13 +289,11 @@ class Frontier:
         self.turns.send(host, ticket, now)
 
     def gives_up(self, ticket: Ticket, now: float) -> bool:
-        """Whether the host has pushed back for so long that this ticket is to be refused."""
+        """Whether the request would have to wait for longer than it may, and is to be refused."""
         host = self.turns.hosts.get(ticket.host)
-        return bool(host and self.turns.gives_up(host, ticket, now))
+        return bool(host and host.is_given_up(now)) or self.servers.refuses(ticket, now)
 
     def _may_pass(self, host: Host, ticket: Ticket, others_first: bool, now: float) -> bool:
-        if ticket.retries and host.backoff:
-            host.backoff.hold_retry(ticket.retries)
         has_turn = host.turn is ticket
         if (has_turn or not others_first) and self.turns.is_open(host, now):
             return True
@@ -314,12 +328,22 @@ class Frontier:
         self.turns.advance(host, now)
 
     def downloaded(
-        self, ticket: Ticket, is_busy: bool, outcome: PushBack | bool, now: float
+        self, ticket: Ticket, pause: float, max_wait: float, outcome: Overload | bool, now: float
     ) -> None:
-        """The reply has ended. *is_busy* confirms its Retry-After."""
-        if host := self.turns.ended(ticket, outcome, now):
+        """The reply has ended. *outcome* is False where it says nothing of the server's load."""
+        self.turns.ended(ticket)
+        if outcome:
+            self.servers.answered(ticket, outcome if isinstance(outcome, Overload) else None, now)
+        if host := self.turns.add(ticket.host, now) if pause else self.turns.hosts.get(ticket.host):
             host.doubts = tuple(other for other in host.doubts if other is not ticket)
-            self.turns.snooze(host, ticket.pause_until if is_busy else -inf, now)
+            self.turns.snooze(host, pause, max_wait, now)
+
+    def paused_elsewhere(self, name: str, seconds: float, max_wait: float, now: float) -> None:
+        """The store has a pause for a host, or for the probes of an origin's server."""
+        if "://" in name:
+            self.servers.paused(name, seconds, now)
+        elif now + seconds > (host := self.turns.add(name, now)).snoozed_until:
+            self.turns.pause(host, seconds, max_wait, now)
 
     def finished(self, ticket: Ticket, now: float) -> None:
         phase, origin, line = ticket.phase, ticket.origin, ticket.line
@@ -331,6 +355,8 @@ class Frontier:
             self.waiters.account(line, line.why, now)
         if phase is not ANSWERED and (host := self.turns.hosts.get(ticket.host)):
             self.turns.leave(host, ticket, now)
+        if phase is not ANSWERED:
+            self.servers.passed(ticket, False, now)
         if origin:
             if origin.opener is ticket:
                 self._open(origin, now)
@@ -344,6 +370,8 @@ class Frontier:
         for line in self.waiters.timers.due(now):
             if isinstance(line, Host):
                 self.turns.advance(line, now)
+            elif isinstance(line, Server):
+                self.servers.advance(line, now)
             elif isinstance(line, Origin):
                 self._tick_origin(line, now)
 

@@ -1,17 +1,15 @@
-"""What is known of a host that has a delay or a pause, or that pushes back."""
+"""What is known of a host that has a delay or a pause."""
 
 from array import array
 from bisect import bisect_left
 from math import inf
 
-from .backoff import Backoff
 from .gaps import Gaps
 from .lines import Line
 from .queues import HostQueue
 from .ticket import Ticket
 
 _ANY_GROUP = "\0"
-_REFUSING = 1.0
 _LONG_PAUSE = 2.0
 
 
@@ -20,7 +18,6 @@ class Host(Line):
 
     __slots__ = (
         "ask_at",
-        "backoff",
         "doubts",
         "floor",
         "floors",
@@ -28,8 +25,7 @@ class Host(Line):
         "known_at",
         "may_have_seen",
         "offered",
-        "refusals",
-        "refused_at",
+        "refuses_until",
         "snoozed_until",
         "turn",
         "turn_at",
@@ -41,9 +37,8 @@ class Host(Line):
         """The delay for each origin and group. The host keeps to the slowest."""
         self.floor = 0.0
         self.gaps = Gaps()
-        self.backoff: Backoff | None = None
-        self.refusals, self.refused_at = 0.0, -inf
-        """How many of its waiting requests are still to be given up, and when the last was."""
+        self.refuses_until = -inf
+        """Until then, what is left of its pause is longer than a request may wait."""
         self.snoozed_until = -inf
         self.doubts: tuple[Ticket, ...] = ()
         """Replies with a Retry-After whose status is not known yet."""
@@ -63,31 +58,17 @@ class Host(Line):
         return max([self.snoozed_until, *(ticket.pause_until for ticket in self.doubts)])
 
     def is_long_paused(self, now: float) -> bool:
-        backed_off_until = self.backoff.paused_until() if self.backoff else -inf
-        return max(self.snoozed_until, backed_off_until) > now + _LONG_PAUSE
-
-    @property
-    def delay(self) -> float:
-        return max(self.floor, self.backoff.interval) if self.backoff else self.floor
-
-    @property
-    def is_paced(self) -> bool:
-        return bool(self.floor or (self.backoff and self.backoff.is_active))
-
-    @property
-    def needs_lease(self) -> bool:
-        return bool(self.floor or (self.backoff and self.backoff.is_slowing))
+        return self.snoozed_until > now + _LONG_PAUSE
 
     def next_at(self) -> float:
         """The end of the gap after this worker's last request."""
-        return max(self.gaps.next_at(self.floor), self.backoff.next_at() if self.backoff else -inf)
+        return self.gaps.next_at(self.floor)
 
-    def ready_at(self, open_now: int) -> float:
-        slowed_until = self.backoff.ready_at(open_now) if self.backoff else -inf
-        return max(self.gaps.next_at(self.floor), self.paused_until(), slowed_until)
+    def ready_at(self) -> float:
+        return max(self.next_at(), self.paused_until())
 
     def is_given_up(self, now: float) -> bool:
-        return self.refusals > 0 and now < self.refused_at + _REFUSING
+        return now < self.refuses_until
 
     def set_floor(self, origin: str, group: str | None, delay: float, *, alone: bool) -> bool:
         """With *alone*, the origin's other groups are forgotten. Return whether the floor moved."""

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from math import inf
 
-from ..store.interface import BEAT, IN_USE, LEASE, Get, Operation, Release, Renew, Take
+from ..store.interface import BEAT, IN_USE, LEASE, Operation, Release, Renew, Take
 from .gaps import PATIENCE
 from .host import Host
 
 MAX_AHEAD = 64
 """Leases taken for queues and not used yet. More would go stale while they waited for the CPU."""
-
-PACE = "pace:"
-"""With a host's name, the key of what its last push-back taught."""
 
 _MAX_UNUSED = 1.0
 _MIN_POLL = 0.02
@@ -37,7 +34,7 @@ def _key(host: Host) -> str:
 
 
 def _renewal(host: Host) -> Renew:
-    return Renew(_key(host), LEASE + host.delay)
+    return Renew(_key(host), LEASE + host.floor)
 
 
 class Leases:
@@ -50,7 +47,7 @@ class Leases:
 
     def holds(self, host: Host, now: float) -> bool:
         """Without the store, or a delay to share, each worker goes by its own record."""
-        if not host.needs_lease or not self.store_is_up:
+        if not host.floor or not self.store_is_up:
             return True
         lease = self._leases.get(host)
         # After a stall of this process the lease may have passed to another worker.
@@ -65,9 +62,7 @@ class Leases:
             return
         self._leases[host] = _Lease(_State.ASKED, now, now)
         self._ahead.add(host)
-        if host.backoff:
-            self._outbox.append(Get(PACE + host.name))
-        self._outbox.append(Take(_key(host), LEASE + host.delay, host.name))
+        self._outbox.append(Take(_key(host), LEASE + host.floor, host.name))
 
     def answer(self, host: Host, wait: float, now: float) -> None:
         if host not in self._leases:
@@ -77,9 +72,7 @@ class Leases:
             return
         self._forget(host)
         # Whoever has the lease leaves about a delay behind, so there is time to look again.
-        host.ask_at = now + min(max(host.delay / 4, _MIN_POLL) if wait == IN_USE else wait, LEASE)
-        if host.backoff:
-            host.backoff.yielded(host.ask_at - now)
+        host.ask_at = now + min(max(host.floor / 4, _MIN_POLL) if wait == IN_USE else wait, LEASE)
 
     def use(self, host: Host) -> None:
         if host in self._leases and self._leases[host].state is _State.GRANTED:

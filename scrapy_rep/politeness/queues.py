@@ -21,6 +21,7 @@ class HostQueue:
         "priority",
         "ready",
         "seen",
+        "server",
         "size",
         "slot",
     )
@@ -33,7 +34,7 @@ class HostQueue:
         """How many have been to the middleware and come back."""
         self.priority = 0.0
         # The frontier writes the rest.
-        self.host = ""
+        self.host = self.server = ""
         self.origin: Origin | None = None
         self.line: Line | None = None
         """Where it is snoozed."""

@@ -2,10 +2,9 @@
 
 from enum import Enum
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from .backoff import Sent
     from .lines import Line
     from .origins import Origin
 
@@ -43,10 +42,15 @@ TRANSITIONS = {
 }
 
 
+class Sent(NamedTuple):
+    at: float
+
+
 class Ticket:
     """Only the frontier moves it."""
 
     __slots__ = (
+        "backs_off",
         "host",
         "is_aside",
         "is_scheduled",
@@ -59,12 +63,15 @@ class Ticket:
         "requeues",
         "retries",
         "sent",
+        "server",
     )
 
-    def __init__(self, host: str) -> None:
-        self.host = host
+    def __init__(self, host: str, server: str = "") -> None:
+        self.host, self.server = host, server or host
         self.origin: Origin | None = None
         """None where robots.txt is not asked."""
+        self.backs_off = True
+        """Requests for robots.txt have retries and pauses of their own."""
         self.phase = LEASED
         self.is_scheduled = False
         """It came from a scheduler, unlike a media pipeline's download."""

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
-from ..store.interface import Get, Operation, Put, Snooze, Take
-from .backoff import ECHO, Backoff, PushBack, Sent
+from ..store.interface import Operation, Snooze, Take
 from .host import Host, RetiredHosts
-from .leases import PACE, Leases
+from .leases import Leases
 from .lines import Wait
 from .queues import HostQueue
-from .ticket import ADMITTED, HELD, LEASED, Ticket
+from .ticket import ADMITTED, HELD, LEASED, Sent, Ticket
 from .waiters import Waiters
 
 RETIRE_AFTER, _RETIRE_SOONER, MANY_HOSTS = 30.0, 2.0, 1000
@@ -18,7 +17,6 @@ RETIRE_AFTER, _RETIRE_SOONER, MANY_HOSTS = 30.0, 2.0, 1000
 _IN_MIDDLEWARES = 0.25
 """Seconds for which a ticket keeps its turn from those in the downloader. A middleware that logs
 in holds the page until its own request to the host is done."""
-_SHARED_PAUSE, _PACE_KEPT = 0.5, 600.0
 _QUEUES_WOKEN = 4
 """Enough for priorities to decide between a host's origins, however many slots it has."""
 
@@ -51,48 +49,22 @@ class Turns:
 
     def is_open(self, host: Host, now: float) -> bool:
         """Whether a request could go on the wire now."""
-        return host.ready_at(self.open.get(host.name, 0)) <= now and self._leases.holds(host, now)
-
-    def gives_up(self, host: Host, ticket: Ticket, now: float) -> bool:
-        if host.is_given_up(now):
-            host.refusals, host.refused_at = host.refusals - 1, now
-            return True
-        # One that bypasses the scheduler holds up an item, so it does not wait for the next probe.
-        streak = host.backoff and host.backoff.streak
-        if ticket.is_scheduled or not streak or not streak.was_given_up:
-            return False
-        return host.ready_at(self.open.get(host.name, 0)) > now
+        return host.ready_at() <= now and self._leases.holds(host, now)
 
     def give(self, host: Host, ticket: Ticket, now: float) -> None:
         host.turn, host.turn_at = ticket, now
 
     def send(self, host: Host | None, ticket: Ticket, now: float) -> None:
         self.open[ticket.host] = self.open.get(ticket.host, 0) + 1
-        ticket.sent = Sent(now, ticket.retries)
+        ticket.sent = Sent(now)
         if host:
-            if host.backoff:
-                host.backoff.send(now)
             host.gaps.send(now)
             self._leases.use(host)
             self.leave(host, ticket, now)
 
-    def ended(self, ticket: Ticket, outcome: PushBack | bool, now: float) -> Host | None:
-        """*outcome* is False where the reply says nothing of the server's load."""
-        assert ticket.sent
+    def ended(self, ticket: Ticket) -> None:
         if open_now := self.open.pop(ticket.host) - 1:
             self.open[ticket.host] = open_now
-        host = self.hosts.get(ticket.host)
-        if isinstance(outcome, PushBack):
-            host = self.add(ticket.host, now)
-            host.backoff = host.backoff or Backoff()
-            host.backoff.failed(ticket.sent, outcome, now)
-            if (pause := host.backoff.paused_until() - now) >= _SHARED_PAUSE:
-                self._outbox.append(Snooze(host.name, pause))
-        elif outcome and host and host.backoff:
-            host.backoff.succeeded(ticket.sent, now)
-        if outcome and host and host.backoff and host.backoff.learned_at == now:
-            self._outbox.append(Put(PACE + host.name, _PACE_KEPT, host.backoff.lesson()))
-        return host
 
     def leave(self, host: Host, ticket: Ticket, now: float) -> None:
         if host.turn is ticket:
@@ -109,35 +81,23 @@ class Turns:
             self._on_floor(host.name)
             self.advance(host, now)
 
-    def snooze(self, host: Host, until: float, now: float) -> None:
-        if until > now:
-            host.snoozed_until = max(host.snoozed_until, until)
-            self._outbox.append(Snooze(host.name, until - now))
-        self.advance(host, now)
+    def snooze(self, host: Host, seconds: float, max_wait: float, now: float) -> None:
+        if seconds > 0:
+            self._outbox.append(Snooze(host.name, seconds))
+        self.pause(host, seconds, max_wait, now)
 
-    def snoozes_read(self, snoozes: dict[str, float], now: float) -> None:
-        for name, seconds in snoozes.items():
-            host = self.add(name, now)
-            own = host.backoff.paused_until() if host.backoff else -inf
-            if now + seconds > max(host.snoozed_until, own + ECHO):
-                host.snoozed_until = now + seconds
-                self.advance(host, now)
+    def pause(self, host: Host, seconds: float, max_wait: float, now: float) -> None:
+        if seconds > 0:
+            host.snoozed_until = max(host.snoozed_until, now + seconds)
+        if seconds > max_wait:
+            host.refuses_until = host.snoozed_until - max_wait
+            host.turn, host.offered = None, ()
+            self._waiters.wake_all(host, now)
+        self.advance(host, now)
 
     def store_replied(self, operation: Operation, reply: Any, now: float) -> None:
         if isinstance(operation, Take) and (host := self.hosts.get(operation.host)):
             self._leases.answer(host, reply, now)
-            self.advance(host, now)
-        elif isinstance(operation, Get) and reply:
-            host = self.hosts.get(operation.key.removeprefix(PACE))
-            if host and host.backoff:
-                host.backoff.adopt(reply[0], now - (_PACE_KEPT - reply[1]))
-
-    def inherit(self, name: str, lesson: tuple[bytes, float], max_delay: float, now: float) -> None:
-        """Begin at the pace that the store has for a host, without being refused first."""
-        backoff = Backoff(max_delay)
-        backoff.adopt(lesson[0], now - (_PACE_KEPT - lesson[1]))
-        if backoff.is_slowing and not (host := self.add(name, now)).backoff:
-            host.backoff = backoff
             self.advance(host, now)
 
     def store_changed(self, is_up: bool, now: float) -> None:
@@ -157,24 +117,19 @@ class Turns:
             self._advance(wanting, now)
 
     def _advance(self, host: Host, now: float) -> None:
-        waiters, ready_at = self._waiters, host.ready_at(self.open.get(host.name, 0))
+        waiters, ready_at = self._waiters, host.ready_at()
         while host.tickets and host.is_long_paused(now) and _blocks_a_slot(host.tickets.first()):
             waiters.wake_ticket(host)
         is_wanted = not waiters.closing and bool(
             host.tickets or host.queues or host.turn or host.offered
         )
         waiters.timers.set(host, self._leases.release_if_done(host, now, is_wanted))
-        if is_wanted:
-            self._consider_giving_up(host, ready_at, now)
-        if not host.is_paced and ready_at <= now:
+        if not host.floor and ready_at <= now:
             host.turn, host.offered = None, ()
             waiters.wake_all(host, now)
-            if not host.backoff or host.turn_at + RETIRE_AFTER <= now:
-                self._retire(host)
-            else:
-                waiters.timers.set(host, host.turn_at + RETIRE_AFTER)
+            self._retire(host)
         elif not is_wanted:
-            is_crowded = len(self.hosts) > MANY_HOSTS and not host.backoff
+            is_crowded = len(self.hosts) > MANY_HOSTS
             kept_for = _RETIRE_SOONER if is_crowded else RETIRE_AFTER
             if (retire_at := max(ready_at, host.turn_at) + kept_for) > now:
                 waiters.timers.set(host, retire_at)
@@ -188,25 +143,7 @@ class Turns:
             self.give(host, waiters.wake_ticket(host), now)
         else:
             host.offered = waiters.wake_queues(host, _QUEUES_WOKEN)
-        is_slowed = host.backoff and ready_at > host.gaps.next_at(host.floor)
-        why = Wait.BACKOFF if is_slowed else Wait.DELAY
-        waiters.account(host, Wait.PAUSE if host.paused_until() > now else why, now)
-
-    def _consider_giving_up(self, host: Host, ready_at: float, now: float) -> None:
-        """Those who wait are refused. A later request probes once, and if that fails, so is it."""
-        streak = host.backoff and host.backoff.streak
-        if not streak or streak.give_up_at >= ready_at or ready_at <= now:
-            return
-        if streak.give_up_at > now:
-            self._waiters.timers.set(host, streak.give_up_at)
-            return
-        # Under another scheduler there is no telling how many wait.
-        is_counted = all(queue.ready.is_whole for queue in host.queues) and (
-            host.queues or not any(ticket.is_scheduled for ticket in host.tickets)
-        )
-        host.refusals, host.refused_at = host.size() if is_counted else inf, now
-        streak.give_up_at, streak.was_given_up, host.turn, host.offered = inf, True, None, ()
-        self._waiters.wake_all(host, now)
+        waiters.account(host, Wait.PAUSE if host.paused_until() > now else Wait.DELAY, now)
 
     @staticmethod
     def _free_at(host: Host) -> float:
@@ -225,7 +162,6 @@ class Turns:
         del self.hosts[host.name]
         if host.floor:
             self._retired.add(host)
-        if host.floor or host.backoff:
             self._on_floor(host.name)
 
 

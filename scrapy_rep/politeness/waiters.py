@@ -50,9 +50,9 @@ class Waiters:
         line.snooze(queue)
         self.snoozed += 1
 
-    def wake_ticket(self, line: Line) -> Ticket:
+    def wake_ticket(self, line: Line, ticket: Ticket | None = None) -> Ticket:
         """Being woken allows nothing: the ticket asks again."""
-        ticket = line.tickets.first()
+        ticket = ticket or line.tickets.first()
         self.leave(ticket, line)
         self.resumed.append(ticket)
         return ticket

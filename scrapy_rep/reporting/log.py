@@ -121,11 +121,13 @@ class Report:
 class SiteReport:
     """One origin's. Most of its lines are written once."""
 
-    __slots__ = ("_dry_run", "_report", "_said", "_target")
+    __slots__ = ("_dry_run", "_report", "_said", "_target", "last_overload")
 
     def __init__(self, report: Report, target: Target) -> None:
         self._report, self._target, self._dry_run = report, target, target.policy.dry_run
         self._said: tuple[str, ...] = ()
+        self.last_overload = "as another worker has found"
+        """The status or the error with which it last signalled overload."""
 
     def _is_first(self, topic: str) -> bool:
         is_first = topic not in self._said
@@ -291,20 +293,27 @@ class SiteReport:
 
     def paused(self, status: int, seconds: float) -> None:
         self._count("paused")
+        what = "pausing it"
+        if seconds > self._target.policy.max_delay:
+            what = (
+                "that is more than REP_MAX_DELAY, so its requests are deferred or refused. With"
+                ' REP_ON_EXCESS_DELAY = "clamp" they would wait for REP_MAX_DELAY'
+            )
         self._log(
-            logging.INFO if self._is_first("paused") else logging.DEBUG,
-            f"{self._target.host} answered {status} with Retry-After: pausing it for"
-            f" {seconds:.3g} s (REP_MAX_DELAY is the most).",
+            logging.INFO if self._is_first(what) else logging.DEBUG,
+            f"{self._target.host} answered {status}, asking for a wait of {seconds:.4g} s: {what}.",
         )
 
-    def backed_off(self, cause: str, interval: float) -> None:
+    def backed_off(self, interval: float | None) -> None:
+        """*interval* is None for an outage."""
         if (host := self._target.host) not in self._report.backed_off:
             self._report.backed_off.add(host)
             self._count("backoff/hosts")
+            rate = f"{1 / interval:.3g} requests a second" if interval else "2 probes a second"
             self._log(
                 logging.INFO,
-                f"{host} is pushing back ({cause}): slowing to {1 / max(interval, 0.05):.3g}"
-                " requests a second, or as few as it bears. REP_BACKOFF = False turns this off.",
+                f"{host} is pushing back ({self.last_overload}): slowing to {rate} at first, and"
+                " for as long as that helps. REP_BACKOFF = False turns this off.",
             )
 
     def put_off(self, why: str) -> None:

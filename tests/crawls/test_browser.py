@@ -43,3 +43,10 @@ def test_the_browsers_own_requests_are_beyond_sight_but_a_banned_page_goes_no_fu
     result = crawl(in_browser([site.url("/hop")]), browser)
     assert (result.pages, result.reasons) == ([], ["disallow"])
     assert {"/no/page", "/no/image"} <= set(site.pages)
+
+
+def test_the_browsers_time_outs_count_as_overload(serve, browser):
+    site = serve(page=Reply(delay=30))
+    settings = {"PLAYWRIGHT_DEFAULT_NAVIGATION_TIMEOUT": 300, "REP_OVERLOAD_WAIT": 0.5}
+    result = crawl(in_browser(site.urls(8)), {**browser, **settings, "CONCURRENT_REQUESTS": 2})
+    assert (result.stats["rep/backoff/hosts"], "overloaded" in result.reasons) == (1, True)

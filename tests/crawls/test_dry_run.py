@@ -59,7 +59,7 @@ def test_an_outage_or_a_pause_holds_nothing_up(serve):
     site = serve(Reply("", 503), page=[Reply("", 429, {"Retry-After": "250"}), Reply()])
     result = crawl([site.url("/a")], {**DRY, "REP_UNREACHABLE_WAIT": 3600})
     assert result.urls == [site.url("/a")]
-    assert dry_stats(result) == {"refused/unreachable": 2, "paused": 1, "backoff/hosts": 1}
+    assert dry_stats(result) == {"refused/unreachable": 2, "paused": 1}
 
 
 def test_one_site_can_be_a_dry_run(serve):

@@ -357,7 +357,8 @@ def test_a_fleet_puts_a_site_off_and_resumes(serve, store, fleet, reason):
     site, other = serve(), serve(host="other.test")
     site.routes["/robots.txt"], site.page = TROUBLES[reason]()
     feed(store, site.urls(20) + other.urls(5))
-    results = together(2, [], {**fleet, **QUICK})
+    # One worker may be left to probe with a request that has failed before.
+    results = together(2, [], {**fleet, **QUICK, "RETRY_TIMES": 5})
     assert sorted(url for result in results for url in result.urls) == other.urls(5)
     for result in results:
         assert (result.stats["finish_reason"], result.errors) == ("rep_deferred", [])

@@ -224,7 +224,12 @@ def test_requests_wait_for_opening_time(serve, way):
 
 @pytest.mark.parametrize(
     ("status", "value", "settings"),
-    [(429, "1", {}), (503, "date", {}), (429, "9999", {"REP_MAX_DELAY": 1}), (429, "1", BY_HAND)],
+    [
+        (429, "1", {}),
+        (503, "date", {}),
+        (429, "9999", {"REP_MAX_DELAY": 1, "REP_ON_EXCESS_DELAY": "clamp"}),
+        (429, "1", BY_HAND),
+    ],
 )
 def test_retry_after_pauses_the_host(serve, status, value, settings):
     def busy(hit):

@@ -31,6 +31,7 @@ _SLICE = 0.02
 _BELOW_THE_COMMAND_LINE = SETTINGS_PRIORITIES["cmdline"] - 1
 _DEFAULTS = {
     "REP_UNREACHABLE_WAIT": 0,  # one attempt, as in `check`
+    "REP_OVERLOAD_WAIT": 3,  # sitemaps go one at a time, so a few broken ones look like an outage
     "REP_CACHE_SIZE": 1000,  # an origin's rules are needed once
 }
 

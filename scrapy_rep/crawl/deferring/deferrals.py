@@ -19,7 +19,8 @@ from ..seam.engine import has_default_scheduler, stats_of
 from .job import JobKeeper
 from .keeper import REASON, Keeper, PutOff, Waiting
 
-_AFTER_THE_PAUSE = 10.0
+_AFTER_GIVING_UP = 20.0
+"""Seconds until a server that was given up gets its next probe."""
 _SITES_LISTED = 10
 
 
@@ -80,8 +81,8 @@ class Deferrals:
         if reason == reasons.VISIT_TIME and policy.visit_time == "wait":
             return judged.decision.opens_in - policy.max_visit_wait + 0.01
         if reason == reasons.OVERLOADED:
-            host = self._frontier.turns.hosts[ticket.host]
-            return max(host.ready_at(0) - monotonic(), 0) + _AFTER_THE_PAUSE
+            host = self._frontier.turns.hosts.get(ticket.host)
+            return max(host.refuses_until - monotonic() if host else 0, _AFTER_GIVING_UP)
         assert ticket.origin
         site: Site = ticket.origin.site
         is_barred = reason == reasons.UNAUTHORIZED and self.keeper.had_rules(site.origin)

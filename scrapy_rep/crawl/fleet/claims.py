@@ -54,7 +54,6 @@ class Claims:
         self._batches: set[str] = set()
         """The free queues of which the buffer has enough."""
         self._avoided: dict[str, float] = {}
-        self._probed: dict[str, int] = {}
 
     @property
     def are_few(self) -> bool:
@@ -152,7 +151,6 @@ class Claims:
         if not self._in_buffer[entry.queue]:
             del self._in_buffer[entry.queue]
             self._batches.discard(entry.queue)
-            self._probed.pop(entry.queue, None)
 
     def report(self) -> None:
         for queue, ticket in list(self.watched.items()):
@@ -181,12 +179,8 @@ class Claims:
         if not isinstance(line, Host) or pace.slow_host(self._frontier, snoozed.host):
             self._withhold(queue)
         origin, more = snoozed.origin, []
-        depth = line.backoff.probe_depth if isinstance(line, Host) and line.backoff else 0
         if origin and origin.samples and self._in_buffer[queue] < 2 * origin.samples:
             more = self._shared.take(queue, 0, origin.samples)  # to show their proxies
-        elif depth > self._probed.get(queue, 0) and (more := self._shared.take(queue, depth, 1)):
-            self.drain(snoozed)  # it may be one section of the site that is broken
-            self._probed[queue] = depth
         self._accept(more)
         if more:
             self._wake()

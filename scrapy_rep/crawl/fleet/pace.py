@@ -29,8 +29,8 @@ def slow_host(frontier: Frontier, name: str) -> Host | None:
     host = frontier.turns.find(name, monotonic())
     if not host:
         return None
-    is_paused = host.paused_until() > monotonic() or (host.backoff and host.backoff.streak)
-    return host if is_paused or host.delay >= WORTH_A_TURN else None
+    is_paused = host.paused_until() > monotonic()
+    return host if is_paused or host.floor >= WORTH_A_TURN else None
 
 
 def when_filled(frontier: Frontier, target: Target | None) -> Filed:
@@ -48,7 +48,7 @@ def after(frontier: Frontier, ticket: Ticket, has_gone: bool) -> Next:
     if not (host := slow_host(frontier, ticket.host)):
         return Next(Filed.FREE)
     since_sent = monotonic() - ticket.sent.at if ticket.sent else 0
-    wait = host.delay - min(host.delay / 10, _LEAD) - since_sent
+    wait = host.floor - min(host.floor / 10, _LEAD) - since_sent
     return Next(Filed.TURN, wait if has_gone else 0)
 
 
@@ -57,6 +57,6 @@ def least_wait(queue: HostQueue) -> float:
     line, until = queue.line, -inf
     if isinstance(line, Origin) and line.closed is Wait.HOURS:
         until = line.opens_at
-    elif isinstance(line, Host) and not (line.backoff and line.backoff.streak):
+    elif isinstance(line, Host):
         until = max(line.snoozed_until, line.ask_at, line.gaps.sent_at + line.floor)
     return max(until - monotonic(), 0)

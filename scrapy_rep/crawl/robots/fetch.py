@@ -24,8 +24,8 @@ from ...policy.outcome import (
     Outcome,
     has_no_address,
     http_date,
-    retry_after,
 )
+from ...policy.overload import retry_after
 from ...policy.targets import Target, without_credentials
 from ..errors import Interrupted
 from ..lifetime import Lifetime, Task, Threads
@@ -251,7 +251,7 @@ def _answer(url: str, response: Response, limit: int, document: Document) -> Ans
         cut_at=limit if cut else int(earlier) if earlier.isdecimal() else 0,
         server=header(response, "Server"),
         cache_control=header(response, "Cache-Control"),
-        retry_after=retry_after(response.headers.get("Retry-After"), time()),
+        retry_after=retry_after(partial(header, response), time()),
         challenged=challenges(response),
         etag=header(response, "ETag")[:1001],
         last_modified=header(response, "Last-Modified")[:1001],

@@ -12,10 +12,9 @@ from scrapy.crawler import Crawler
 
 from ...policy.ai_crawlers import ban_that_misses_us
 from ...policy.judgement import Judged, judge
-from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome
+from ...policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, doubled
 from ...policy.snapshot import Access, Snapshot
 from ...policy.targets import Target
-from ...politeness.backoff import doubled
 from ...politeness.origins import Origin
 from ...protocol.lines import Line
 from ...protocol.rules import Verdict

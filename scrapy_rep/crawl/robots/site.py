@@ -5,11 +5,10 @@ from math import inf
 from scrapy.robotstxt import RobotParser
 
 from ...policy.judgement import needs_tdmrep
-from ...policy.outcome import Answer, Document, Outcome, lifetime
+from ...policy.outcome import Answer, Document, Outcome, doubled, lifetime
 from ...policy.settings import Policy
 from ...policy.snapshot import NO_RULES, Access, Snapshot
 from ...policy.targets import Target
-from ...politeness.backoff import doubled
 from ...protocol.robots import RobotsTxt
 from ...reporting.log import Report
 from .route import Routes
