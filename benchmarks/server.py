@@ -8,6 +8,7 @@ import multiprocessing
 import re
 import socket
 import subprocess
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -36,8 +37,22 @@ _NAMED = re.compile(rb"Host: (h\d+-(\d+)\.test)").search
 Visits = dict[str, list[float]]
 
 
+class _Limit:
+    """Puts requests to a simulated server. Their paths are page numbers, as in ``/17``."""
+
+    def __init__(self, server: Limited) -> None:
+        self._server = server
+        self._attempts: Counter[int] = Counter()
+
+    def status(self, request: bytes, latency: float) -> int:
+        number = int(request.split()[1].removeprefix(b"/"))
+        page = Page(self._server, number=number, retries=self._attempts[number])
+        self._attempts[number] += 1
+        return 200 if self._server.allows(page, monotonic(), latency) else self._server.status
+
+
 class _Http(asyncio.Protocol):
-    def __init__(self, visits: Visits, latency: float, limit: Limited | None) -> None:
+    def __init__(self, visits: Visits, latency: float, limit: _Limit | None) -> None:
         self._visits, self._latency, self._limit, self._buffer = visits, latency, limit, b""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -54,17 +69,15 @@ class _Http(asyncio.Protocol):
             if request.startswith(b"GET /robots.txt"):
                 body = _RULES if host == FREE else b"User-agent: *\nCrawl-delay: %s\n" % delay
             else:
-                if self._limit and not self._limit.allows(
-                    Page(self._limit), monotonic(), self._latency
-                ):
-                    host, status = REFUSED, self._limit.status
-                self._visits.setdefault(host, []).append(monotonic())
+                if self._limit:
+                    status = self._limit.status(request, self._latency)
+                self._visits.setdefault(host if status == 200 else REFUSED, []).append(monotonic())
             head = b"HTTP/1.1 %d -\r\nContent-Type: text/html\r\nContent-Length: %d\r\n\r\n"
             reply = head % (status, len(body)) + body
             asyncio.get_running_loop().call_later(self._latency, self._transport.write, reply)
 
 
-async def _serve(pipe: Connection, latency: float, limit: Limited | None) -> None:
+async def _serve(pipe: Connection, latency: float, limit: _Limit | None) -> None:
     loop, port = asyncio.get_running_loop(), 0
     visits: Visits = {}
     for host in (FREE, *SLOW, BRISK):
@@ -108,7 +121,7 @@ def _apart(main: Callable[..., Coroutine[Any, Any, None]], *args: object) -> Ite
 def serving(latency: float = 0, limit: Limited | None = None) -> Iterator[tuple[int, Visits]]:
     """Yield the port, and a dict that holds each site's page visits once the block ends."""
     visits: Visits = {}
-    with _apart(_serve, latency, limit) as pipe:
+    with _apart(_serve, latency, _Limit(limit) if limit else None) as pipe:
         yield pipe.recv(), visits
         pipe.send("stop")
         visits.update(pipe.recv())
