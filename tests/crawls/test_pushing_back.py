@@ -207,7 +207,7 @@ def test_the_healthy_pages_behind_a_broken_section_arrive(serve, status, priorit
 def test_a_limiter_that_redirects_to_a_page_that_answers_429_costs_no_more_than_plain(serve):
     counts = []
     for settings in ({"ADDONS": {}}, {}):
-        site = serve(routes={"/limited": Reply("", 429)}, page=redirecting())
+        site = serve(page=redirecting())
         counts.append(len(crawl(site.urls(60), {**settings, **EIGHT}, Healthy, enough=15).pages))
     assert counts[1] >= counts[0] == 15
 
@@ -217,6 +217,8 @@ def redirecting():
     numbers = count()
 
     def answer(hit):
+        if hit.path.startswith("/limited"):
+            return Reply("", 429)
         return redirect(f"/limited?from={hit.path}") if next(numbers) % 4 else Reply()
 
     return answer
