@@ -30,7 +30,6 @@ from .rewriting.trail import drop_copied_trail, fresh_move
 from .robots.site import Site
 from .runtime import Runtime
 from .seam.engine import ATTEMPT, Download, Result
-from .seam.headers import USER_AGENT, last_value
 from .targets import page_url, url_on_the_wire
 
 logger = logging.getLogger("scrapy_rep")
@@ -240,7 +239,7 @@ class _Way:
         ):
             del request.meta["splash"]  # no middleware has acted on it, so its own URL is fetched
             raise Interrupted
-        url, sent = url_on_the_wire(request), last_value(request.headers, USER_AGENT)
+        url, sent = url_on_the_wire(request), (request.headers.get("User-Agent") or b"")
         robot = first.policy.robot_name or sent.decode("latin-1")
         is_same = robot == first.robot or robots.name_for(robot) == robots.name_for(first.robot)
         if (is_same and not url) or first.decision.reason:

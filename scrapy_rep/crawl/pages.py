@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from scrapy.http import Headers, Response
+from scrapy.http import Response
 
 from ..protocol.optouts.sources import ON_PAGES, bounded_page
 from ..protocol.optouts.statements import Page
@@ -28,8 +28,6 @@ _ESCAPED_LETTER = re.compile(
 ).search
 
 _SOURCE_OF = {name: source for source in ON_PAGES for name in source.headers}
-_HEADERS = dict(zip(Headers(dict.fromkeys(_SOURCE_OF, "")), _SOURCE_OF, strict=True))
-"""Each name by the spelling under which Scrapy keeps it."""
 _TAGS = tuple(name for source in ON_PAGES for name in source.tags)
 _CLUES = tuple(clue.encode() for source in ON_PAGES if source.tags for clue in source.clues)
 
@@ -37,9 +35,8 @@ _CLUES = tuple(clue.encode() for source in ON_PAGES if source.tags for clue in s
 def opt_outs_of(response: Response, names: Collection[str]) -> Page | None:
     """What the response may say of its use to a robot with *names*. For most that is nothing."""
     headers = {}
-    for key in filter(_HEADERS.__contains__, response.headers):
-        name = _HEADERS[key]
-        values = [value.decode("latin-1") for value in response.headers.getlist(key)]
+    for name in filter(response.headers.__contains__, _SOURCE_OF):
+        values = [value.decode("latin-1") for value in response.headers.getlist(name)]
         clues, text = _SOURCE_OF[name].clues, f"{name} {' '.join(values).lower()}"
         if not clues or any(clue in text for clue in clues):
             headers[name] = values

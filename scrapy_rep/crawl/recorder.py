@@ -26,7 +26,6 @@ from .driver import RequestTicket
 from .errors import Interrupted
 from .pages import opt_outs_of
 from .seam.engine import ATTEMPT, Result
-from .seam.headers import USER_AGENT, last_value
 from .targets import Targets, page_url, url_on_the_wire
 
 # Only these: any other setting of a project may hold a secret.
@@ -107,7 +106,7 @@ class Recorder:
                 "sent",
                 url=without_credentials(url_on_the_wire(request) or page_url(request)),
                 method=request.method,
-                agent=last_value(request.headers, USER_AGENT).decode("latin-1"),
+                agent=(request.headers.get("User-Agent") or b"").decode("latin-1"),
                 decisions=decisions,
                 clock=round(ticket.sent.at, 6),
                 delay=delay,

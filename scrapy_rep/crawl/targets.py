@@ -12,7 +12,6 @@ from ..policy.settings import Policies, Policy
 from ..policy.targets import Target
 from .neighbours import adapt_to_zyte, is_for_splash, splash_page
 from .robots.route import Route
-from .seam.headers import USER_AGENT, last_value
 
 _AUTHORITY = re.compile(r"https?://[^/?#]*", re.I).match
 _BLANKS = "".join(map(chr, range(0x21)))
@@ -51,7 +50,7 @@ class Targets:
 
     def user_agent(self, request: Request | None) -> str:
         """The header that Scrapy's own middlewares are going to send."""
-        if request and (header := last_value(request.headers, USER_AGENT)):
+        if request and (header := request.headers.get("User-Agent")):
             return header.decode("latin-1")
         if self._default_agent is None:
             settings = self._crawler.settings
