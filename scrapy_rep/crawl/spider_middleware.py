@@ -28,18 +28,22 @@ class RepSpiderMiddleware:
     def from_crawler(cls, crawler: Crawler) -> "RepSpiderMiddleware":
         return cls(crawler)
 
-    def process_spider_output(self, response: Response, result: Iterable[Any]) -> Iterable[Any]:
+    def process_spider_output(
+        self, response: Response | None, result: Iterable[Any]
+    ) -> Iterable[Any]:
         yield from filter(self._keeper(response), result)
 
     async def process_spider_output_async(
-        self, response: Response, result: AsyncIterator[Any]
+        self, response: Response | None, result: AsyncIterator[Any]
     ) -> AsyncIterator[Any]:
         keep = self._keeper(response)
         async for output in result:
             if keep(output):
                 yield output
 
-    def _keeper(self, response: Response) -> Callable[[Any], bool]:
+    def _keeper(self, response: Response | None) -> Callable[[Any], bool]:
+        if response is None:  # from Scrapy 2.20, an errback's output passes here too
+            return lambda output: True
         runtime = runtime_of(self._crawler)
         policy, robot, snapshot = judged(response)[:3]
         obeyed = snapshot and policy.page_directives == "obey"
