@@ -37,3 +37,6 @@ class RepRobotParser(RobotParser):
     def crawl_delay(self, user_agent: str | bytes) -> float | None:
         mode = (self._policies.base if self._policies else Policy()).mode
         return self.robots.for_agent(to_unicode(user_agent, "latin-1"), mode).crawl_delay
+
+    def sitemaps(self) -> list[str]:
+        return list(self.robots.sitemaps)

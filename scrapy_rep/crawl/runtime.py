@@ -7,6 +7,7 @@ from time import monotonic
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
+from scrapy.http import TextResponse
 
 from ..policy.judgement import Judged
 from ..policy.outcome import Answer, Document, Outcome
@@ -140,8 +141,17 @@ class Runtime:
         site.project_parser = self.project_robots.parse(site.policy, answer)
         if ROBOTS_PARSED and not answer.error:
             parser = site.project_parser or RepRobotParser(site.robots, self._policies)
+            # The answer may come from a store, so this is not the response that was downloaded.
+            request = Request(answer.url, meta={"is_robotstxt_request": True})
+            response = TextResponse(
+                answer.url,
+                status=answer.status,
+                body=answer.body,
+                encoding="utf-8",
+                request=request,
+            )
             await self._crawler.signals.send_catch_log_async(
-                ROBOTS_PARSED, robotparser=parser, request=page
+                ROBOTS_PARSED, robotparser=parser, request=page, response=response
             )
 
     def refusal(self, request: Request, judged: Judged, message: str) -> ForbiddenByRobots:

@@ -208,6 +208,7 @@ class Fetcher:
             # This bounds what Scrapy unpacks from an entry that others left in the HTTP cache.
             "download_maxsize": attempt.target.policy.max_size * 8,
             "handle_httpstatus_all": True,
+            "is_robotstxt_request": True,
         }
         headers = dict(attempt.route.headers)
         return Request(

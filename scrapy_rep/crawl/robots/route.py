@@ -19,6 +19,7 @@ class Route:
         headers: dict[str, bytes | None] = {"Accept-Encoding": b"gzip, deflate"}
         if user_agent:
             headers["User-Agent"] = user_agent.encode("latin-1", "replace")
+        meta_keys += ("download_handler", "proxy_headers")
         # A proxy from the environment is chosen again for each URL.
         if "proxy" in page.meta and "_scheme_proxy" not in page.meta:
             meta_keys += ("proxy", "_auth_proxy")
