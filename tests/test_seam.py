@@ -77,7 +77,7 @@ def test_a_scrapy_that_lacks_what_a_promise_needs_stops_the_crawl(serve, change,
     site = serve("Disallow: /")
     result = crawl(site.urls(3), spider=Changed, change=change, may_fail=True)
     [message] = result.logged("Stopping the crawl", "ERROR") or [result.failure]
-    assert name in message and "It supports Scrapy 2.14 to 2.19." in message
+    assert name in message and "It supports Scrapy 2.14 to 2.20." in message
     assert site.paths == []
 
 

@@ -144,6 +144,7 @@ class RepPriorityQueue(QueuesByKey):
 
     def _settle(self, queue: StoredQueue) -> None:
         """After a change: file the queue by its priority, or close it if it is empty."""
+        self._note_change(queue.requests)
         if queue.size:
             queue.recount()
             self._frontier.enqueued(queue)
@@ -157,6 +158,11 @@ class RepPriorityQueue(QueuesByKey):
         """The next request, were no host to turn out not ready."""
         queue = self._unread[-1] if self._unread else self._ready.next()
         return queue.head() if isinstance(queue, StoredQueue) and queue.size else None
+
+    def next_priority(self) -> int | None:
+        """From Scrapy 2.20, whichever of the disk and memory queues gives the lower goes first."""
+        queue = self._unread[-1] if self._unread else self._ready.next()
+        return -int(queue.priority) if queue else None
 
     def close(self) -> dict[str, list[int]]:
         if failures := sum(queue.store_all() for queue in self._queues.values()):

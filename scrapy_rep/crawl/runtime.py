@@ -4,12 +4,13 @@ import logging
 from functools import partial
 from time import monotonic
 
+import scrapy
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import IgnoreRequest
+from scrapy.exceptions import CloseSpider, IgnoreRequest
 from scrapy.http import TextResponse
 
-from ..policy.judgement import Judged
+from ..policy.judgement import OVERLOADED, UNREACHABLE, Judged
 from ..policy.outcome import Answer, Document, Outcome
 from ..policy.settings import Policies
 from ..politeness.lines import Wait
@@ -35,7 +36,16 @@ from .robots.shared import SharedFetcher
 from .robots.site import Site
 from .robots.sites import Sites
 from .robots.transfer import Transfers
-from .seam.engine import ATTEMPT, ROBOTS_PARSED, Engine, Hooks, has_default_scheduler, stats_of
+from .seam import IS_NEWER_THAN_KNOWN, SUPPORTED
+from .seam.engine import (
+    ATTEMPT,
+    CLOSES_WHEN_DENIED,
+    ROBOTS_PARSED,
+    Engine,
+    Hooks,
+    has_default_scheduler,
+    stats_of,
+)
 from .sharing import Sharing
 from .stores import open_stores
 from .targets import Targets
@@ -93,6 +103,16 @@ class Runtime:
         self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
         self.unfinished = Unfinished(crawler, engine, report)
         self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
+        self._was_start_denied = self._was_start_answered = False
+        if CLOSES_WHEN_DENIED and not base.dry_run:
+            crawler.signals.connect(self._note_response, signals.response_received)
+            crawler.signals.connect(self._close_if_denied, signals.spider_idle)
+        if IS_NEWER_THAN_KNOWN:
+            report.log(
+                logging.WARNING,
+                f"Scrapy {scrapy.__version__} is newer than any that this scrapy-rep knows"
+                f" ({SUPPORTED}). The crawl goes on, but look for an update of scrapy-rep.",
+            )
         crawler.signals.connect(self._closed, signals.spider_closed)
         crawler.signals.connect(self._close_links, signals.spider_closed)
 
@@ -110,6 +130,16 @@ class Runtime:
         self.lifetime.every(BEAT, self._beat)
         if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
             self.lifetime.every(interval, lambda: self._waits.log("Holding", monotonic()))
+
+    def _note_response(self, request: Request) -> None:
+        if request.meta.get("is_start_request"):
+            self._was_start_answered = True
+            self._crawler.signals.disconnect(self._note_response, signals.response_received)
+
+    def _close_if_denied(self) -> None:
+        """As Scrapy's own middleware does from 2.20 on."""
+        if self._was_start_denied and not self._was_start_answered:
+            raise CloseSpider("robotstxt_denied")
 
     def _beat(self) -> None:
         for link in self._links:
@@ -159,6 +189,8 @@ class Runtime:
         assert judged.decision and judged.decision.reason
         reason, verdict = judged.decision.reason, judged.decision.verdict
         stats_of(self._crawler).inc_value("robotstxt/forbidden")
+        if request.meta.get("is_start_request") and reason not in (UNREACHABLE, OVERLOADED):
+            self._was_start_denied = True
         self._crawler.signals.send_catch_log(
             request_refused,
             request=request,
@@ -185,7 +217,7 @@ class Runtime:
     def _stop(self, error: Exception, reason: str) -> None:
         if not self.lifetime.closing and self._crawler.engine:
             self.report.log(logging.ERROR, f"Stopping the crawl: {error}")
-            self.lifetime.spawn(self._crawler.engine.close_spider_async(reason=reason))
+            self.lifetime.spawn(self.engine.close_as_failed(reason))
             self.start_closing()
 
     def start_closing(self) -> None:

@@ -51,5 +51,5 @@ class Entries:
         what = f"{shown(request.url)} " if request else ""
         key, extra = self._shared.name_of("set-aside"), {"spider": self._spider}
         logger.error("%s%s. It is set aside in the Redis key %s.", what, why, key, extra=extra)
-        if self.crawler and self.crawler.stats:
+        if self.crawler and self.crawler.stats is not None:
             self.crawler.stats.inc_value("rep/queue/set_aside")

@@ -79,7 +79,7 @@ class Transfers:
         attempt: Attempt = request.meta[ATTEMPT]
         attempt.is_safe = True
         shared_pool = self._engine.connection_limit()
-        if self._running >= (max(shared_pool // 2, 1) if shared_pool else MAX_AT_ONCE):
+        if self._running >= min(max((shared_pool or 2 * MAX_AT_ONCE) // 2, 1), MAX_AT_ONCE):
             self._waiting.append(Event())
             await self._lifetime.wait(self._waiting[-1])
             if self._lifetime.closing:

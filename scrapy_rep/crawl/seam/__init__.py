@@ -5,7 +5,8 @@ from operator import attrgetter
 
 import scrapy
 
-SUPPORTED = "2.14 to 2.19"
+SUPPORTED = "2.14 to 2.20"
+IS_NEWER_THAN_KNOWN = scrapy.version_info[:2] > (2, 20)
 
 
 def require(owner: object, names: Iterable[str]) -> None:

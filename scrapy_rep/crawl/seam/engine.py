@@ -1,6 +1,7 @@
 """The engine and the downloader: the moments for which Scrapy has no signal."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from inspect import signature
 from itertools import count
 from typing import Any, Protocol
 
@@ -11,8 +12,9 @@ from scrapy.core.engine import ExecutionEngine
 from scrapy.core.scheduler import Scheduler
 from scrapy.crawler import Crawler
 from scrapy.downloadermiddlewares.httpcache import HttpCacheMiddleware
+from scrapy.downloadermiddlewares.robotstxt import RobotsTxtMiddleware
 from scrapy.http import Response
-from scrapy.settings import BaseSettings
+from scrapy.settings import BaseSettings, default_settings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import build_from_crawler, load_object
 from twisted.python.failure import Failure
@@ -20,6 +22,10 @@ from twisted.python.failure import Failure
 from . import connections, require
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
+LIMITS_RESPONSE_SIZE = hasattr(default_settings, "RESPONSE_MAX_ACTIVE_SIZE")  # from Scrapy 2.20
+LIMITS_CONNECTIONS = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")  # the same
+CLOSES_WHEN_DENIED = version_info >= (2, 20) or hasattr(RobotsTxtMiddleware, "_spider_idle")
+_CLOSES_WITH_ERROR = "error" in signature(ExecutionEngine.close_spider_async).parameters
 HTTP2_SENDS_BYTES = version_info >= (2, 18)
 ATTEMPT = "_rep_attempt"
 """In the meta of our own requests, which do not count against ``CONCURRENT_REQUESTS``."""
@@ -40,8 +46,6 @@ _ON_THE_ENGINE = (
     "downloader.handlers.download_request_async",
     "downloader.total_concurrency",
     "scraper.slot.active",
-    "scraper.slot.active_size",
-    "scraper.slot.max_active_size",
 )
 
 
@@ -94,7 +98,20 @@ class Engine:
             return request
 
         def is_full() -> bool:
-            return bool(needs_backout()) and (not (self.own or self.aside()) or self.is_busy(1))
+            """Scrapy's own answer, with its limits raised by what only waits."""
+            if not (extra := self.own + min(self.aside(), MAX_WAITING)):
+                return bool(needs_backout())
+            middleware, concurrency = downloader.middleware, downloader.total_concurrency
+            downloader.total_concurrency += extra if concurrency else 0
+            # From Scrapy 2.20, each request in the downloader counts as part of a response.
+            if size := getattr(middleware, "_max_active_size", 0):
+                middleware._max_active_size += extra * middleware._response_rough_size
+            try:
+                return bool(needs_backout())
+            finally:
+                downloader.total_concurrency = concurrency
+                if size:
+                    middleware._max_active_size = size
 
         def watched(request: Request, *arguments: Any) -> Any:
             if ATTEMPT not in request.meta:
@@ -108,7 +125,7 @@ class Engine:
 
         def on_wire(request: Request) -> Awaitable[Response]:
             # By downloads and not by the clock, so that the bound holds at any speed.
-            if not next(downloads) % (connections.MAX_IDLE // 4):
+            if not LIMITS_CONNECTIONS and not next(downloads) % (connections.MAX_IDLE // 4):
                 for handler in self._handlers():
                     connections.close_idle(handler)
             return hooks.on_wire(request, send)
@@ -132,7 +149,9 @@ class Engine:
 
     def _make_room_for_media(self, scraper: Any) -> None:
         """A response stays in the scraper until its items have their files."""
-        if self._crawler.settings.getpriority("SCRAPER_SLOT_MAX_ACTIVE_SIZE"):
+        if LIMITS_RESPONSE_SIZE or self._crawler.settings.getpriority(
+            "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
+        ):
             return
         needs_backout = scraper.needs_backout
 
@@ -144,6 +163,12 @@ class Engine:
             return bool(size > scraper.max_active_size)
 
         scraper.needs_backout = is_full
+
+    def close_as_failed(self, reason: str) -> Coroutine[Any, Any, None]:
+        engine: Any = self._crawler.engine
+        error = {"error": True} if _CLOSES_WITH_ERROR else {}
+        closing: Coroutine[Any, Any, None] = engine.close_spider_async(reason=reason, **error)
+        return closing
 
     def is_busy(self, share: float, *, for_a_waiter: bool = False) -> bool:
         """Whether this share of CONCURRENT_REQUESTS is taken."""
@@ -215,5 +240,5 @@ def has_default_scheduler(settings: BaseSettings) -> bool:
 
 
 def stats_of(crawler: Crawler) -> StatsCollector:
-    assert crawler.stats
+    assert crawler.stats is not None
     return crawler.stats

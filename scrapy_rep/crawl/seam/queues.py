@@ -30,6 +30,8 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
         start_queue_cls: Any = None,
     ) -> None:
         self._open_now: OrderedDict[str, _DiskQueue] = OrderedDict()
+        self.changed = False
+        """Whether :meth:`state` has. From Scrapy 2.20 the scheduler saves that, and resets this."""
         if key:
             downstream_queue_cls = _on_demand(downstream_queue_cls, self._open_now)
             start_queue_cls = start_queue_cls and _on_demand(start_queue_cls, self._open_now)
@@ -43,10 +45,20 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
         return list(self.pqueues.items())
 
     def _add(self, key: str) -> Requests:
+        self.changed = True
         requests = self.pqueues[key] = self.pqfactory(key)
         return requests
 
+    def _note_change(self, requests: Any) -> None:
+        if getattr(requests, "changed", False):
+            self.changed, requests.changed = True, False
+
+    def state(self) -> dict[str, list[int]]:
+        """What :meth:`close` would return."""
+        return {key: [*{*it.queues, *it._start_queues}] for key, it in self.pqueues.items()}
+
     def _remove(self, key: str) -> None:
+        self.changed = True
         requests = self.pqueues.pop(key)
         requests.close()
         if self.key:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, version_info
 from scrapy.core.downloader import Downloader
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
@@ -42,6 +42,8 @@ class Slots:
         """Under asyncio Scrapy counts a transfer only once its task has begun, so one free place
         lets a slot's whole queue go. Those beyond the limit each cost a new connection too.
         """
+        if version_info >= (2, 20):  # it has mended that itself
+            return
         # It is Scrapy's own code that gives the place back.
         if not (self._exist and all(map(self._is_stock, ("_download", "_wait_for_download")))):
             return
