@@ -19,7 +19,7 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 
-from scrapy_rep.crawl.middleware import runtime_of
+from scrapy_rep.middleware import runtime_of
 
 from .files import plain_file
 

@@ -1,22 +1,23 @@
 """The Robots Exclusion Protocol for Scrapy. The names in ``__all__`` are the whole API."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from . import signals
 
 if TYPE_CHECKING:
-    from .crawl.addon import Addon
-    from .crawl.directives import Directives, directives, robots_txt
-    from .crawl.errors import ForbiddenByRobots
-    from .crawl.fleet.queue import RepRedisQueue
-    from .crawl.middleware import RepMiddleware, robots_txt_for
-    from .crawl.parser import RepRobotParser
-    from .crawl.queue import RepPriorityQueue
-    from .crawl.spider_middleware import RepSpiderMiddleware
+    from .addon import Addon
+    from .errors import ForbiddenByRobots
+    from .fleet.queue import RepRedisQueue
+    from .marks import Directives, directives, robots_txt
+    from .middleware import RepMiddleware, robots_txt_for
+    from .parser import RepRobotParser
     from .protocol.lines import Diagnostic
     from .protocol.robots import RobotsTxt
     from .protocol.rules import Rules, Verdict
+    from .queue import RepPriorityQueue
+    from .spider_middleware import RepSpiderMiddleware
 
 __all__ = [
     "Addon",
@@ -40,22 +41,29 @@ __all__ = [
 # Names load on first use: the engine must import without Scrapy, and every `scrapy` command
 # imports this package for its entry point.
 _HOMES = {
-    "Addon": ".crawl.addon",
+    "Addon": ".addon",
     "Diagnostic": ".protocol.lines",
-    "Directives": ".crawl.directives",
-    "ForbiddenByRobots": ".crawl.errors",
-    "RepMiddleware": ".crawl.middleware",
-    "RepPriorityQueue": ".crawl.queue",
-    "RepRedisQueue": ".crawl.fleet.queue",
-    "RepRobotParser": ".crawl.parser",
-    "RepSpiderMiddleware": ".crawl.spider_middleware",
+    "Directives": ".marks",
+    "ForbiddenByRobots": ".errors",
+    "RepMiddleware": ".middleware",
+    "RepPriorityQueue": ".queue",
+    "RepRedisQueue": ".fleet.queue",
+    "RepRobotParser": ".parser",
+    "RepSpiderMiddleware": ".spider_middleware",
     "RobotsTxt": ".protocol.robots",
     "Rules": ".protocol.rules",
     "Verdict": ".protocol.rules",
-    "directives": ".crawl.directives",
-    "robots_txt": ".crawl.directives",
-    "robots_txt_for": ".crawl.middleware",
+    "directives": ".marks",
+    "robots_txt": ".marks",
+    "robots_txt_for": ".middleware",
 }
+
+# A JOBDIR or a fleet's queue may hold pickles of our public classes under their earlier modules.
+for _old in (
+    *("_directives", "_errors", "engine", "engine.lines", "engine.rules"),
+    *("crawl", "crawl.directives", "crawl.errors"),
+):
+    sys.modules.setdefault(f"{__name__}.{_old}", sys.modules[__name__])
 
 if not TYPE_CHECKING:
 

@@ -7,14 +7,14 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
+from scrapy_rep.pacing.frontier import Frontier
+from scrapy_rep.pacing.lines import Wait
+from scrapy_rep.pacing.origins import Origin
+from scrapy_rep.pacing.queues import HostQueue, ReadyQueues
+from scrapy_rep.pacing.servers import Overload
+from scrapy_rep.pacing.ticket import ADMITTED, FINISHED, HELD, PARKED, REQUEUED, SENT, Ticket
 from scrapy_rep.policy.outcome import doubled
-from scrapy_rep.politeness.frontier import Frontier
-from scrapy_rep.politeness.lines import Wait
-from scrapy_rep.politeness.origins import Origin
-from scrapy_rep.politeness.queues import HostQueue, ReadyQueues
-from scrapy_rep.politeness.servers import Overload
-from scrapy_rep.politeness.ticket import ADMITTED, FINISHED, HELD, PARKED, REQUEUED, SENT, Ticket
-from scrapy_rep.store.interface import BEAT, Get, Operation, Snoozes
+from scrapy_rep.sharing.interface import BEAT, Get, Operation, Snoozes
 
 from .clock import Process, Resume
 from .world import Page, Server, Visit, World

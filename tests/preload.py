@@ -15,7 +15,7 @@ _MODULES = [
     *("pytest", "redis", "scrapy.cmdline", "scrapy.commands.shell", "scrapy.squeues"),
     *("scrapy.core.downloader.handlers._aiohttp", "twisted.internet.asyncioreactor"),
     *("scrapy.dupefilters", "scrapy.logformatter", "scrapy_rep.commands.project"),
-    *("scrapy_rep.crawl.queue", "scrapy_rep.crawl.spider_middleware", "tests.crawling"),
+    *("scrapy_rep.queue", "scrapy_rep.spider_middleware", "tests.crawling"),
     "tests.servers",
 ]
 

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from scrapy_rep.audit import verdicts
+from scrapy_rep.audit.checker import TrailChecker
 from scrapy_rep.policy.settings import Policy
-from scrapy_rep.reporting.audit import verdicts
-from scrapy_rep.reporting.audit.checker import TrailChecker
 
 from .crawling import ROOT, Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, robots, wait_until

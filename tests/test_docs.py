@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import scrapy_rep
+from scrapy_rep.log import _REMEDIES
+from scrapy_rep.pacing.ticket import TRANSITIONS
 from scrapy_rep.policy.settings import FIELDS
-from scrapy_rep.politeness.ticket import TRANSITIONS
-from scrapy_rep.reporting.log import _REMEDIES
 
 from .crawling import ROOT, crawl, scrapy_command
 

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from scrapy_rep.commands.plan.timetable import timetable
+from scrapy_rep.pacing.forecast import DAY, Lane, SlotDelay, forecast
 from scrapy_rep.policy.judgement import judge
 from scrapy_rep.policy.outcome import Answer
 from scrapy_rep.policy.settings import Policy
 from scrapy_rep.policy.snapshot import Snapshot
-from scrapy_rep.politeness.forecast import DAY, Lane, SlotDelay, forecast
 from simulation.worker import Worker
 from simulation.world import Page, Server, World
 

@@ -1,7 +1,7 @@
 import pytest
 
-from scrapy_rep.politeness.gaps import PATIENCE, Gaps
-from scrapy_rep.reporting.summary import MAX_TALLIED, Tally
+from scrapy_rep.pacing.gaps import PATIENCE, Gaps
+from scrapy_rep.summary import MAX_TALLIED, Tally
 
 
 def after_replies(*latencies):

@@ -6,7 +6,7 @@ import zlib
 import brotli
 import pytest
 
-from scrapy_rep.crawl.robots.decompress import read_body
+from scrapy_rep.fetch.decompress import read_body
 from scrapy_rep.policy.outcome import Answer, Outcome, lifetime, outcome
 
 
@@ -53,7 +53,7 @@ TEXT = b"line\n" * 100
 
 
 def zstd_compress(data):
-    from scrapy_rep.crawl.robots.decompress import _library
+    from scrapy_rep.fetch.decompress import _library
 
     try:
         return _library("backports.zstd", "compression.zstd").compress(data)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from scrapy_rep.politeness import turns
-from scrapy_rep.politeness.frontier import Frontier
-from scrapy_rep.politeness.servers import Overload
-from scrapy_rep.politeness.ticket import ADMITTED, SENT, Ticket
+from scrapy_rep.pacing import turns
+from scrapy_rep.pacing.frontier import Frontier
+from scrapy_rep.pacing.servers import Overload
+from scrapy_rep.pacing.ticket import ADMITTED, SENT, Ticket
 
 
 def known(frontier, host, delay, now, visited_at):

@@ -8,9 +8,9 @@ import pytest
 from parsel import Selector
 
 from benchmarks.report import write_trail
-from scrapy_rep.reporting.audit.checker import TrailChecker
-from scrapy_rep.reporting.html import page, tally
-from scrapy_rep.reporting.html.facts import Facts
+from scrapy_rep.audit.checker import TrailChecker
+from scrapy_rep.audit.html import page, tally
+from scrapy_rep.audit.html.facts import Facts
 
 from .crawling import crawl, scrapy_command
 from .crawls.test_pacing import hours

@@ -4,9 +4,9 @@ from statistics import mean
 
 import pytest
 
-from scrapy_rep.politeness import gaps, leases, turns
-from scrapy_rep.politeness.frontier import Frontier
-from scrapy_rep.store.interface import Renew
+from scrapy_rep.pacing import gaps, leases, turns
+from scrapy_rep.pacing.frontier import Frontier
+from scrapy_rep.sharing.interface import Renew
 from simulation.scenarios import anything, broad, crawl, finish
 from simulation.worker import Worker
 from simulation.world import Page, Server, World

@@ -9,9 +9,9 @@ from itertools import count
 
 import pytest
 
-from scrapy_rep.store import database, history, memory
-from scrapy_rep.store.interface import IN_USE, LEASE, Get, Put, Saw, Snooze, Take
-from scrapy_rep.store.sqlite import SqliteStore
+from scrapy_rep.sharing import database, history, memory
+from scrapy_rep.sharing.interface import IN_USE, LEASE, Get, Put, Saw, Snooze, Take
+from scrapy_rep.sharing.sqlite import SqliteStore
 
 from .servers import wait_until
 

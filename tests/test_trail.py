@@ -11,10 +11,10 @@ from datetime import datetime
 import pytest
 from scrapy import Request
 
+from scrapy_rep.audit import reader
+from scrapy_rep.audit.checker import TrailChecker
+from scrapy_rep.audit.findings import UnreadableTrail
 from scrapy_rep.policy.settings import FIELDS
-from scrapy_rep.reporting.audit import reader
-from scrapy_rep.reporting.audit.checker import TrailChecker
-from scrapy_rep.reporting.audit.findings import UnreadableTrail
 
 from .crawling import Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, Server, gaps, redirect, robots, wait_until
@@ -35,8 +35,8 @@ class Eventful(Probe):
     """The system's clock steps back by an hour on the way."""
 
     def parse(self, response):
-        from scrapy_rep.crawl import middleware
-        from scrapy_rep.reporting.audit import writer
+        from scrapy_rep import middleware
+        from scrapy_rep.audit import writer
 
         middleware.time = writer.time = lambda: time.time() - 3600
         yield {"url": response.url}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from scrapy.settings import Settings
 
+from ..audit.checker import TrailChecker
 from ..protocol.text import printable
-from ..reporting.audit.checker import TrailChecker
-from ..reporting.words import counted
+from ..words import counted
 from .output import CLEAN, FOUND, paint, print_json
 from .trail import Checked, checked
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from scrapy.settings import Settings
 
+from ..audit.format import BYPASS
 from ..policy.judgement import ALSO_OBEY, Decision, cite_source, grounds, judge, needs_tdmrep
 from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
@@ -18,8 +19,7 @@ from ..protocol.optouts.statements import join
 from ..protocol.optouts.training_token import TOKEN
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..protocol.text import decode, printable
-from ..reporting.audit.format import BYPASS
-from ..reporting.words import duration
+from ..words import duration
 from .lines import entries
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import NO_SITE, Project

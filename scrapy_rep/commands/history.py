@@ -7,14 +7,14 @@ from datetime import datetime, timezone
 
 from scrapy.settings import Settings
 
-from ..crawl.stores import store_folder
 from ..policy.changes import Change, change_for, change_in_file
 from ..policy.outcome import Document
 from ..policy.targets import Target
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
-from ..store import history
-from ..store.database import FILE, OtherVersion
+from ..sharing import history
+from ..sharing.database import FILE, OtherVersion
+from ..sharing.stores import store_folder
 from .output import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
 

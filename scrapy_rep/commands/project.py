@@ -14,18 +14,18 @@ from scrapy.spiderloader import get_spider_loader
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..crawl.addon import Addon, is_chosen
-from ..crawl.lifetime import Event
-from ..crawl.middleware import runtime_of
-from ..crawl.robots.decompress import read_body
-from ..crawl.robots.fetch import Errand
-from ..crawl.runtime import Runtime
-from ..crawl.targets import Targets
+from ..addon import Addon, is_chosen
+from ..fetch.decompress import read_body
+from ..fetch.fetcher import Errand
+from ..lifetime import Event
+from ..middleware import runtime_of
 from ..policy.judgement import BANS, Judged, judge_errand, needs_tdmrep
 from ..policy.outcome import Answer, Document
 from ..policy.settings import SITES, Policies, Policy
 from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
+from ..runtime import Runtime
+from ..targets import Targets
 from .output import BadInput, as_typed, note
 
 NO_SITE = "http://site.invalid"  # stands before a bare path

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from scrapy.settings import Settings
 
+from ..audit.html.facts import Facts
+from ..audit.html.page import render
 from ..policy.targets import host_of
 from ..protocol.text import printable
-from ..reporting.html.facts import Facts
-from ..reporting.html.page import render
-from ..reporting.words import counted
+from ..words import counted
 from .output import CLEAN, FOUND, BadInput, as_typed, note, print_json
 from .trail import checked
 

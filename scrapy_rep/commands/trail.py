@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ..reporting.audit.checker import TrailChecker
-from ..reporting.audit.findings import Problem, UnreadableTrail, Witness
+from ..audit.checker import TrailChecker
+from ..audit.findings import Problem, UnreadableTrail, Witness
 from .output import BadInput, Progress
 
 MAX_PROBLEMS_LISTED = 100

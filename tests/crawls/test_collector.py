@@ -6,7 +6,7 @@ import weakref
 import pytest
 from scrapy import signals
 
-from scrapy_rep.crawl import collector
+from scrapy_rep import gc_freeze as collector
 
 from ..crawling import Probe, crawl
 

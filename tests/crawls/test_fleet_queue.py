@@ -21,7 +21,7 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.queue import FifoQueue, PriorityQueue
 
 import scrapy_rep
-from scrapy_rep.store import queue
+from scrapy_rep.fleet import shared_queue as queue
 
 from ..crawling import ROOT, Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until

@@ -16,7 +16,7 @@ def on(site, host, path):
 
 class FewFiles(Probe):
     def __init__(self, **kwargs):
-        from scrapy_rep.crawl.seam import connections, queues
+        from scrapy_rep.compat import connections, queues
 
         super().__init__(**kwargs)
         queues.MAX_OPEN = connections.MAX_IDLE = 8
@@ -51,7 +51,7 @@ class Forgetting(Probe):
     """A host's record goes as soon as its turn has come."""
 
     def __init__(self, **kwargs):
-        from scrapy_rep.politeness import turns
+        from scrapy_rep.pacing import turns
 
         super().__init__(**kwargs)
         turns.RETIRE_AFTER = 0

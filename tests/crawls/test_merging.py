@@ -45,7 +45,7 @@ def test_any_way_of_giving_no_page_brings_the_originals_as_they_were(serve, trou
 
 class Cramped(Probe):
     async def start(self):
-        from scrapy_rep.crawl.rewriting import merges
+        from scrapy_rep.cleanparam import merges
 
         merges.MAX_WAITING = 5
         async for request in super().start():

@@ -9,7 +9,7 @@ from scrapy.settings import default_settings
 from scrapy.spiders import SitemapSpider
 
 from scrapy_rep import RepRobotParser
-from scrapy_rep.crawl.seam.engine import CLOSES_WHEN_DENIED
+from scrapy_rep.compat.engine import CLOSES_WHEN_DENIED
 
 from ..crawling import BY_HAND, REACTOR, Probe, crawl
 from ..servers import Reply, gaps, robots
@@ -161,7 +161,7 @@ def test_the_disk_queue_tells_its_state_for_jobdir_sync_every(serve, tmp_path):
 
 class FromTheFuture(Probe):
     def __init__(self, **kwargs):
-        from scrapy_rep.crawl import runtime
+        from scrapy_rep import runtime
 
         super().__init__(**kwargs)
         runtime.IS_NEWER_THAN_KNOWN = True

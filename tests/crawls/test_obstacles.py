@@ -226,13 +226,13 @@ def test_a_page_that_leaves_the_cache_after_our_look_is_judged_by_todays_file(se
 
 class Faulty(Probe):
     async def start(self):
-        setattr(import_module("scrapy_rep.crawl.robots." + self.module), self.function, None)
+        setattr(import_module("scrapy_rep.fetch." + self.module), self.function, None)
         async for request in super().start():
             yield request
 
 
 @pytest.mark.parametrize(
-    ("module", "function"), [("transfer", "outcome"), ("fetch", "_answer"), ("loading", "judge")]
+    ("module", "function"), [("transfer", "outcome"), ("fetcher", "_answer"), ("loading", "judge")]
 )
 def test_a_fault_of_ours_is_logged_and_never_taken_for_the_sites(serve, module, function):
     site, settings = serve("Disallow: /no"), {**PATIENT, "REP_ON_UNREACHABLE": "allow"}

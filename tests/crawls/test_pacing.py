@@ -204,7 +204,7 @@ class JustBeforeFour(Probe):
     """Sets the wall clock of its process to a second and a half before 04:00 UTC."""
 
     async def start(self):
-        from scrapy_rep.crawl import middleware
+        from scrapy_rep import middleware
 
         started = time.monotonic()
         self.notes.append(started)
@@ -423,7 +423,7 @@ class Counting(Probe):
     """Notes each judgement, and downloads its requests as a media pipeline would."""
 
     async def start(self):
-        from scrapy_rep.crawl import middleware
+        from scrapy_rep import middleware
 
         judge = middleware.judge
         middleware.judge = lambda *args: self.notes.append(1) or judge(*args)

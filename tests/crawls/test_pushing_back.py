@@ -166,7 +166,7 @@ def test_a_slot_gets_its_own_delay_back_when_the_host_has_gone_quiet(serve):
 
 class ForgetfulWatcher(SlotWatcher):
     def __init__(self, **kwargs):
-        from scrapy_rep.politeness import servers
+        from scrapy_rep.pacing import servers
 
         super().__init__(**kwargs)
         servers.RETIRE_AFTER = 1

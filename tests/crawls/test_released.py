@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from scrapy_rep.reporting.audit.checker import TrailChecker
+from scrapy_rep.audit.checker import TrailChecker
 
 from ..conftest import needs
 from ..crawling import ROOT, Probe, crawl, scrapy_command

@@ -9,7 +9,7 @@ import pytest
 from scrapy import signals
 from scrapy.utils.asyncio import call_later
 
-from scrapy_rep.crawl import stand_in
+from scrapy_rep import stand_in
 
 from ..crawling import Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until

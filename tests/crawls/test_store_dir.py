@@ -13,7 +13,7 @@ from statistics import median
 import pytest
 
 import scrapy_rep
-from scrapy_rep.store import database, history
+from scrapy_rep.sharing import database, history
 
 from ..crawling import Crawl, Probe, crawl, scrapy_command
 from ..servers import Limited, Reply, gaps, redirect, robots, wait_until

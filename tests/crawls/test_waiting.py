@@ -5,7 +5,7 @@ import threading
 import pytest
 from scrapy.exceptions import CloseSpider
 
-from scrapy_rep.crawl.seam import engine
+from scrapy_rep.compat import engine
 
 from ..crawling import BY_HAND, Probe, crawl
 from ..servers import Reply, gaps, robots

@@ -10,9 +10,9 @@ from io import BufferedReader
 from scrapy.crawler import Crawler
 from scrapy.settings import Settings
 
-from ...crawl.runtime import Runtime
 from ...policy.snapshot import Snapshot
-from ...reporting.words import counted
+from ...runtime import Runtime
+from ...words import counted
 from ..lines import entries
 from ..output import CLEAN, FOUND, UNUSABLE, BadInput, Progress, note
 from .job import MAX_FAULTS_LISTED, Job

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from ...pacing.forecast import Terms, Timetable
 from ...policy.targets import Target
-from ...politeness.forecast import Terms, Timetable
 from ...protocol.text import printable
 from ..lines import MAX_LINE, Entry
 from ..output import BadInput, Progress, as_typed

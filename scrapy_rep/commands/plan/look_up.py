@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...crawl.runtime import Runtime
 from ...policy.judgement import is_robots_txt, judge, needs_tdmrep
 from ...policy.snapshot import Snapshot
 from ...policy.targets import Target
 from ...protocol.host import on_mirror
+from ...runtime import Runtime
 from .job import Job
 from .session import Fetches, is_offsite, rules_of
 

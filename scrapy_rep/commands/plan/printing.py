@@ -6,7 +6,7 @@ from typing import Any
 
 from ...policy.judgement import VISIT_TIME
 from ...protocol.text import printable
-from ...reporting.words import duration
+from ...words import duration
 from ..output import paint, print_json
 from ..project import NO_SITE
 from .job import Site

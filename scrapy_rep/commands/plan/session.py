@@ -13,13 +13,13 @@ from scrapy.settings import SETTINGS_PRIORITIES, Settings
 from scrapy.spiderloader import get_spider_loader
 from scrapy.utils.misc import load_object
 
-from ...crawl import neighbours
-from ...crawl.errors import Interrupted
-from ...crawl.lifetime import Event, Lifetime, Task
-from ...crawl.middleware import runtime_of
-from ...crawl.runtime import Runtime
+from ... import neighbours
+from ...errors import Interrupted
+from ...lifetime import Event, Lifetime, Task
+from ...middleware import runtime_of
 from ...policy.snapshot import Snapshot
 from ...policy.targets import Target
+from ...runtime import Runtime
 from ..output import BadInput
 from ..project import Project, run_crawl
 

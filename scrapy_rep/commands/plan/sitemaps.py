@@ -9,12 +9,12 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
 
-from ...crawl.errors import ForbiddenByRobots, Interrupted
-from ...crawl.runtime import Runtime
+from ...errors import ForbiddenByRobots, Interrupted
 from ...policy.judgement import is_robots_txt, judge
 from ...policy.targets import Target, without_credentials
 from ...protocol.text import printable
-from ...reporting.words import duration
+from ...runtime import Runtime
+from ...words import duration
 from ..output import BadInput
 from .job import Job
 from .session import NOT_ALLOWED, Fetches, is_offsite, rules_of

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from hashlib import blake2b
 
-from ...reporting.audit.scratch import scratch
+from ...audit.scratch import scratch
 
 GIVEN, FETCHED = 1, 2
 

@@ -6,12 +6,12 @@ from time import time
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...crawl.runtime import Runtime
-from ...crawl.seam.delays import SlotDelays
-from ...crawl.seam.engine import ATTEMPT
+from ...compat.delays import SlotDelays
+from ...compat.engine import ATTEMPT
+from ...pacing.forecast import DAY, Lane, forecast
 from ...policy.outcome import Document
 from ...policy.snapshot import Snapshot
-from ...politeness.forecast import DAY, Lane, forecast
+from ...runtime import Runtime
 from .job import Job, Site
 from .look_up import Known, LookUp
 from .session import Fetches

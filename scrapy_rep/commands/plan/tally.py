@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...crawl.targets import Targets, url_on_the_wire
 from ...policy.judgement import Decision, grounds, is_robots_txt, judge
 from ...protocol.rules import Verdict
+from ...targets import Targets, url_on_the_wire
 from .job import Job, Site
 from .look_up import Known
 from .session import NOT_ALLOWED, is_offsite

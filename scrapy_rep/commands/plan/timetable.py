@@ -2,10 +2,10 @@
 
 from itertools import groupby, pairwise
 
+from ...pacing.forecast import DAY, Terms, Timetable
 from ...policy.judgement import Decision, judge
 from ...policy.settings import Policy
 from ...policy.snapshot import Snapshot
-from ...politeness.forecast import DAY, Terms, Timetable
 from ...protocol.pace import NO_PACE
 
 _MINUTES = range(0, int(DAY), 60)

@@ -16,7 +16,7 @@ from ...policy.snapshot import Snapshot
 from ...protocol.optouts.statements import TDMREP_JSON
 from ...protocol.rules import Verdict
 from ...protocol.text import printable
-from ...reporting.words import counted
+from ...words import counted
 from ..output import CLEAN, FOUND, Progress, note, paint, print_json
 from ..project import Fetched, Project
 from ..trail import checked

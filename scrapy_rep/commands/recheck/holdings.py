@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from ...audit.findings import How, Record, Witness
+from ...audit.scratch import scratch
+from ...audit.sites import site_of
 from ...policy.judgement import Judged, is_robots_txt, needs_tdmrep
 from ...policy.outcome import Answer
 from ...policy.settings import Policy
 from ...policy.snapshot import Snapshot
 from ...protocol.rules import Verdict
-from ...reporting.audit.findings import How, Record, Witness
-from ...reporting.audit.scratch import scratch
-from ...reporting.audit.sites import site_of
 from ..project import Fetched
 
 _SCHEMA = """

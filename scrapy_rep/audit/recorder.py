@@ -1,0 +1,188 @@
+"""Tells the audit trail what a crawl does. Only a crawl with ``REP_AUDIT_DIR`` has a recorder."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+from weakref import WeakKeyDictionary
+
+import scrapy
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+from ..compat.engine import ATTEMPT, Result
+from ..driver import RequestTicket
+from ..errors import Interrupted
+from ..log import Report
+from ..marks import page_marks
+from ..pages import opt_outs_of
+from ..policy.judgement import Judged, page_names
+from ..policy.outcome import Answer, Document
+from ..policy.settings import Policies
+from ..policy.snapshot import Snapshot
+from ..policy.targets import without_credentials
+from ..protocol.optouts.sources import said_on_page
+from ..protocol.optouts.statements import join
+from ..targets import Targets, page_url, url_on_the_wire
+from ..words import counted
+from .writer import AuditTrail, changed_settings
+
+# Only these: any other setting of a project may hold a secret.
+_OF_SCRAPY = (
+    "AUTOTHROTTLE_ENABLED",
+    "CONCURRENT_REQUESTS",
+    "CONCURRENT_REQUESTS_PER_DOMAIN",
+    "DOWNLOAD_DELAY",
+    "HTTPCACHE_ENABLED",
+    "RETRY_ENABLED",
+    "RETRY_TIMES",
+    "USER_AGENT",
+)
+
+
+class Recorder:
+    def __init__(
+        self,
+        crawler: Crawler,
+        policies: Policies,
+        targets: Targets,
+        on_failure: Callable[[OSError], object],
+    ) -> None:
+        assert policies.base.audit_dir
+        self._targets, self._on_failure = targets, on_failure
+        self._decisions: WeakKeyDictionary[Request, dict[int, bool]] = WeakKeyDictionary()
+        """Those on a request that is not sent yet, by number, and whether each lets it go on."""
+        self._trail = AuditTrail(policies.base.audit_dir)
+        self._trail.start(
+            policies,
+            spider=str(getattr(crawler.spider or crawler.spidercls, "name", "")),
+            scrapy=scrapy.__version__,
+            scrapy_settings={name: _plain(crawler.settings[name]) for name in _OF_SCRAPY},
+        )
+
+    @contextmanager
+    def _beforehand(self) -> Iterator[None]:
+        """Without its record, nothing is fetched."""
+        try:
+            yield
+        except OSError as error:
+            self._on_failure(error)
+            raise Interrupted from error
+
+    @contextmanager
+    def _afterwards(self) -> Iterator[None]:
+        """What has arrived is not lost for want of a record, but the crawl stops."""
+        with suppress(Interrupted), self._beforehand():
+            yield
+
+    def decided(
+        self, request: Request, now: float, url: str, judged: Judged, moved_to: str | None
+    ) -> None:
+        with self._beforehand():
+            number = self._trail.decision(now, url, judged, moved_to)
+        is_stopped = moved_to or (judged.decision and judged.decision.reason)
+        self._decisions.setdefault(request, {})[number] = judged.policy.dry_run or not is_stopped
+
+    def decided_on_response(self, request: Request, now: float, url: str, judged: Judged) -> None:
+        with self._beforehand():
+            self._trail.decision(now, url, judged, None, response_to=page_url(request))
+
+    def sent(self, ticket: RequestTicket, delay: float) -> int:
+        assert ticket.sent
+        request, policy = ticket.request, ticket.target.policy
+        decisions = list(self._decisions.get(request, ()))
+        more: dict[str, object] = {"robot": policy.robot_name} if policy.robot_name else {}
+        if attempt := request.meta.get(ATTEMPT):
+            more.update(document=attempt.document.value, origin=attempt.target.origin)
+            if attempt.document is Document.TDMREP and policy.obey:
+                as_judged = Request(request.url, headers=attempt.route.headers)
+                more.update(robot=self._targets.robot(as_judged, policy))
+                more.update(settings=changed_settings(policy))
+        elif not decisions and not ticket.target.bypass:
+            more.update(settings=changed_settings(policy))
+        with self._beforehand():
+            number = self._trail.event(
+                "sent",
+                url=without_credentials(url_on_the_wire(request) or page_url(request)),
+                method=request.method,
+                agent=(request.headers.get("User-Agent") or b"").decode("latin-1"),
+                decisions=decisions,
+                clock=round(ticket.sent.at, 6),
+                delay=delay,
+                **more,
+            )
+        self._decisions.pop(request, None)
+        return number
+
+    def answered(self, sent: int, response: Response | None, error: Exception | None) -> None:
+        with self._afterwards():
+            self._trail.event(
+                "answer",
+                sent=sent,
+                clock=round(monotonic(), 6),
+                status=response.status if response else None,
+                bytes=len(response.body) if response else None,
+                error=type(error).__name__ if error else None,  # its text may name a proxy's login
+            )
+
+    def left(self, request: Request, result: Result, judged: Judged | None) -> None:
+        """The request leaves the downloader, whether it was sent or not."""
+        response = result if isinstance(result, Response) else None
+        decisions = self._decisions.pop(request, {})
+        with self._afterwards():
+            if any(decisions.values()):
+                self._trail.event(
+                    "unsent",
+                    decisions=list(decisions),
+                    cached=bool(response and "cached" in response.flags),
+                )
+            if response and judged:
+                self._note_page(request, response, judged)
+
+    def _note_page(self, request: Request, response: Response, judged: Judged) -> None:
+        names = page_names(judged.policy, judged.robot)
+        marks, until = page_marks(response, judged.robot)
+        page = opt_outs_of(response, names)
+        said = join(tuple(said_on_page(page, names))) if page else {}
+        if marks or until or said:
+            url = page_url(request) if response.url == request.url else response.url
+            self._trail.event(
+                "page",
+                url=without_credentials(url),
+                marks=sorted(marks),
+                unavailable_after=until and until.isoformat(),
+                signals={
+                    purpose: {"allowed": it.allowed, "source": it.source, "rule": it.rule}
+                    for purpose, it in said.items()
+                },
+            )
+
+    def dropped(self, url: str, mark: str, *, is_enforced: bool) -> None:
+        with self._afterwards():
+            self._trail.event(
+                "dropped", url=without_credentials(url), mark=mark, enforced=is_enforced
+            )
+
+    def fetched(self, origin: str, answer: Answer) -> None:
+        with self._afterwards():
+            self._trail.fetch(origin, answer)
+
+    def adopted(self, origin: str, answer: Answer, snapshot: Snapshot) -> None:
+        with self._afterwards():
+            self._trail.file(origin, answer, snapshot)
+
+    def close(self, reason: str, report: Report) -> None:
+        trail = self._trail
+        state = "finished" if trail.close(reason) else "unfinished"
+        report.log(
+            logging.INFO,
+            f"The audit trail of crawl {trail.crawl} is {state}, with"
+            f" {counted(trail.chain.length, 'record')}. Its last hash: {trail.chain.last_hash}",
+        )
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, bytes):
+        return value.decode("latin-1")
+    return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -1,0 +1,252 @@
+"""One attempt at an origin's robots.txt or tdmrep.json, through Scrapy's downloader."""
+
+import re
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from time import time
+from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
+from w3lib.url import safe_url_string
+
+from ..audit.recorder import Recorder
+from ..compat.engine import ATTEMPT, stats_of
+from ..compat.slots import Slots
+from ..errors import Interrupted
+from ..lifetime import Lifetime, Task, Threads
+from ..policy.judgement import BANS, Judged, grounds
+from ..policy.outcome import NO_SUCH_HOST, Answer, Document, Outcome, has_no_address, http_date
+from ..policy.overload import retry_after
+from ..policy.targets import Target, without_credentials
+from ..targets import Targets
+from .decompress import read_body
+from .route import Route
+from .transfer import CUT_AT, FETCHED_AT, Attempt, challenges, header
+
+MAX_REDIRECTS = 10
+
+_PRIORITY = 1000
+_REDIRECTS = (301, 302, 303, 307, 308)
+_SINCE = "If-Modified-Since"
+_is_validator = re.compile(r"[ -~\x80-\xff]{1,1000}").fullmatch
+_STATS = {Document.ROBOTS: "robotstxt", Document.TDMREP: "rep/tdmrep"}
+
+
+class Errand(NamedTuple):
+    document: Document
+    judge: Callable[[Request, Target], Awaitable[Judged]] | None = None
+    """Asked before each hop, for a document that robots.txt has a say in."""
+    copy: Answer | None = None
+    """An earlier answer, which the server may confirm with a 304."""
+
+
+FOR_ROBOTS = Errand(Document.ROBOTS)
+
+
+class Fetcher:
+    def __init__(
+        self, crawler: Crawler, targets: Targets, lifetime: Lifetime, recorder: Recorder | None
+    ) -> None:
+        self._recorder = recorder
+        self._crawler = crawler
+        self._targets = targets
+        self._lifetime = lifetime
+        self._stats = stats_of(crawler)
+        self._has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
+        self._resolver = Threads(lifetime, 4)
+
+    async def fetch(
+        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
+    ) -> Answer:
+        """Raises only for a fault of ours. With *fresh*, the HTTP cache is written but not read."""
+        answer = await self._follow(target, route, errand, fresh)
+        short = answer.outcome is Outcome.RULES and 0 < answer.cut_at < target.policy.max_size
+        if answer.replayed and (short or answer.outcome not in (Outcome.RULES, Outcome.ABSENT)):
+            again = await self._follow(target, route, errand, True)
+            # With the site down, a replay goes on as the recorded crawl did.
+            is_down = again.outcome in (Outcome.BLIP, Outcome.FAILED)
+            if answer.outcome is not Outcome.UNAUTHORIZED or not is_down:
+                answer = again
+        answer, stat = replace(answer, document=errand.document), _STATS[errand.document]
+        if self._recorder:
+            self._recorder.fetched(target.origin, answer)
+        if isinstance(answer.error, Interrupted) or answer.barred:
+            return answer
+        self._stats.inc_value(f"{stat}/request_count")
+        if answer.error:
+            self._stats.inc_value(f"{stat}/exception_count/{type(answer.error)}")
+        else:
+            self._stats.inc_value(f"{stat}/response_count")
+            status = 304 if answer.is_renewed else answer.status
+            self._stats.inc_value(f"{stat}/response_status_count/{status}")
+        return answer
+
+    async def _follow(self, target: Target, route: Route, errand: Errand, fresh: bool) -> Answer:
+        """Redirects are followed here, out of reach of the project's redirect settings."""
+        attempt = Attempt(target, route, errand.document, target.policy.fetch_timeout)
+        url, hops = target.origin + errand.document.path, list[tuple[str, bytes]]()
+        cached_at: list[float] = []
+        while True:
+            # For a URL that comes round again, the HTTP cache holds only the redirect.
+            request = self._request(url, attempt, fresh or url in dict(hops))
+            hops.append((url, attempt.cookies(url)))
+            question = self._question(errand.copy, url)
+            request.headers.update(question)
+            if obstacle := await self._obstacle(request, errand):
+                return obstacle
+            try:
+                response = await self._download(request, attempt)
+            except Exception as error:
+                if attempt.bug:
+                    raise attempt.bug from None
+                return Answer(url, time(), error=await self._explained(error, request))
+            if question and errand.copy and response.status == 304 and not challenges(response):
+                return _renewed(errand.copy, response)
+            if "cached" in response.flags and attempt.status != 304:
+                cached_at.append(_cached_at(request, response))
+            if onward := self._redirect(url, response):
+                attempt.jar.extract_cookies(response, request)
+            if not onward or (onward, attempt.cookies(onward)) in hops or len(hops) > MAX_REDIRECTS:
+                answer = _answer(url, response, target.policy.max_size, errand.document)
+                if cached_at:
+                    age = max(answer.time - min(cached_at), 0)
+                    return replace(answer, time=answer.time - age, age=age, replayed=True)
+                return answer
+            url = onward
+
+    def _question(self, copy: Answer | None, url: str) -> dict[str, bytes]:
+        """The HTTP cache would keep a 304 in place of the file."""
+        if not copy or copy.url != url or copy.outcome is not Outcome.RULES or self._has_http_cache:
+            return {}
+        name, value = ("If-None-Match", copy.etag) if copy.etag else (_SINCE, copy.last_modified)
+        return {name: value.encode("latin-1")} if _is_validator(value) else {}
+
+    async def _obstacle(self, hop: Request, errand: Errand) -> Answer | None:
+        """The end of an attempt whose next hop may not be fetched, or not now."""
+        target = self._targets.of_url(hop.url)
+        if not (errand.judge and target) or target.bypass:
+            return None
+        judged = await errand.judge(hop, target)
+        decision, rules = judged.decision, judged.snapshot
+        assert decision and rules
+        if decision.reason in BANS:
+            return Answer(hop.url, time(), barred=True)
+        if not (decision.reason or decision.opens_in):
+            return None
+        why = grounds(decision, rules) if decision.reason else "its Visit-time is not now"
+        error = OSError(f"{target.origin} is shut: {why}")
+        error.__cause__ = rules.error
+        return Answer(hop.url, time(), error=error)
+
+    async def _download(self, request: Request, attempt: Attempt) -> Response:
+        """A middleware that fetches a page before it lets robots.txt pass would wait for ever."""
+        assert self._crawler.engine
+        hop = self._targets.of_url(request.url)
+        attempt.at_home = bool(hop and hop.origin == attempt.target.origin)
+        attempt.is_safe, attempt.status = False, None
+        task = Task(self._crawler.engine.download_async(request))
+        while not task.done.fired:
+            await self._lifetime.wait(task.done, attempt.target.policy.fetch_timeout)
+            if self._lifetime.closing:
+                raise Interrupted
+            if not (task.done.fired or attempt.is_safe or Slots(self._crawler).holds(request)):
+                raise RuntimeError(
+                    "a downloader middleware held the request for longer than REP_FETCH_TIMEOUT;"
+                    " any request that it makes for robots.txt's sake needs dont_obey_robotstxt"
+                )
+        return task.result()
+
+    async def _explained(self, error: Exception, request: Request) -> Exception:
+        """Twisted says the same of a name that does not exist and of a resolver's bad moment."""
+        if has_no_address(error):
+            look_up = partial(_may_exist, urlsplit(request.url).hostname)
+            with suppress(Interrupted):
+                # Through a proxy the name is the proxy's, which says nothing of the site.
+                if request.meta.get("proxy") or await self._resolver.run(look_up):
+                    passing = socket.gaierror(socket.EAI_AGAIN, str(error))
+                    passing.__cause__ = error
+                    return passing
+        return error
+
+    def _redirect(self, url: str, response: Response) -> str | None:
+        location = response.headers.get("Location")
+        if response.status not in _REDIRECTS or not location or challenges(response):
+            return None
+        try:
+            onward = urljoin(url, safe_url_string(location)).partition("#")[0]
+        except ValueError:
+            return None
+        return without_credentials(onward) if self._targets.of_url(onward) else None
+
+    @staticmethod
+    def _request(url: str, attempt: Attempt, fresh: bool) -> Request:
+        meta = {
+            **attempt.route.meta,
+            ATTEMPT: attempt,
+            "allow_offsite": True,
+            "dont_cache": fresh,
+            "dont_merge_cookies": True,
+            "dont_obey_robotstxt": True,
+            "dont_redirect": True,
+            "dont_retry": True,
+            "download_fail_on_dataloss": True,
+            "download_warnsize": 0,
+            # This bounds what Scrapy unpacks from an entry that others left in the HTTP cache.
+            "download_maxsize": attempt.target.policy.max_size * 8,
+            "handle_httpstatus_all": True,
+            "is_robotstxt_request": True,
+        }
+        headers = dict(attempt.route.headers)
+        return Request(
+            url, NO_CALLBACK, headers=headers, meta=meta, priority=_PRIORITY, dont_filter=True
+        )
+
+
+def _may_exist(name: str | None) -> bool:
+    try:
+        return bool(socket.getaddrinfo(name, None))
+    except (OSError, ValueError) as error:
+        return isinstance(error, OSError) and error.errno not in NO_SUCH_HOST
+
+
+def _cached_at(request: Request, response: Response) -> float:
+    """When a response in the HTTP cache was fetched. One that nothing dates counts as ancient."""
+    with suppress(ValueError, TypeError):
+        return float(header(response, FETCHED_AT) or request.meta.get("cache_timestamp", ""))
+    return http_date(header(response, "Date")) or 0.0
+
+
+def _renewed(copy: Answer, response: Response) -> Answer:
+    cache_control = header(response, "Cache-Control") or copy.cache_control
+    return replace(
+        copy, time=time(), age=0.0, cache_control=cache_control, is_renewed=True, is_shared=False
+    )
+
+
+def _answer(url: str, response: Response, limit: int, document: Document) -> Answer:
+    # A body from the HTTP cache or another middleware has not been through a transfer.
+    earlier = header(response, CUT_AT)
+    try:
+        body, cut = read_body(response.body, "", limit, document.has_lines)
+    except Exception as error:  # each compression library has errors of its own
+        return Answer(url, time(), error=OSError(f"its compressed body is unreadable: {error}"))
+    return Answer(
+        url=url,
+        time=time(),
+        status=response.status,
+        body=body,
+        cut_at=limit if cut else int(earlier) if earlier.isdecimal() else 0,
+        server=header(response, "Server"),
+        cache_control=header(response, "Cache-Control"),
+        retry_after=retry_after(partial(header, response), time()),
+        challenged=challenges(response),
+        etag=header(response, "ETag")[:1001],
+        last_modified=header(response, "Last-Modified")[:1001],
+    )

@@ -1,0 +1,217 @@
+"""Loads a document of an origin: fetches it until there is an answer, reads it and keeps it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from math import inf
+from time import monotonic, time
+from typing import NamedTuple
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+
+from ..audit.recorder import Recorder
+from ..driver import Driver
+from ..errors import Interrupted
+from ..lifetime import Lifetime, Threads
+from ..log import Report
+from ..pacing.origins import Origin
+from ..policy.ai_crawlers import ban_that_misses_us
+from ..policy.judgement import Judged, judge
+from ..policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, doubled
+from ..policy.snapshot import Access, Snapshot
+from ..policy.targets import Target
+from ..protocol.lines import Line
+from ..protocol.rules import Verdict
+from ..sharing.documents import SharedFetcher
+from ..targets import Targets
+from .changes import Changes
+from .fetcher import Errand
+from .site import Copy, Site
+
+FIRST_RETRY, MAX_RETRY = 0.5, 10.0
+
+_READ_IN_A_THREAD = 50_000
+_BEFORE_AN_OLD_COPY = 3.0
+"""Seconds of retrying before a stored copy stands. It may be weeks old."""
+
+
+OnLoad = Callable[[Site, Answer, Request], Awaitable[None]]
+
+
+class Load(NamedTuple):
+    origin: Origin
+    site: Site
+    copy: Copy
+    target: Target
+    errand: Errand
+    request: Request
+    """The first that waits for it."""
+    is_patient: bool
+
+
+class _Reading(NamedTuple):
+    answer: Answer
+    snapshot: Snapshot
+    judged: Judged | None = None
+    voided: tuple[Line, int] | None = None
+    ai_ban: Verdict | None = None
+
+
+class Loader:
+    def __init__(
+        self,
+        crawler: Crawler,
+        source: SharedFetcher,
+        changes: Changes,
+        driver: Driver,
+        targets: Targets,
+        lifetime: Lifetime,
+        report: Report,
+        recorder: Recorder | None,
+        on_load: OnLoad,
+    ) -> None:
+        self._recorder = recorder
+        self._source, self._driver, self._frontier = source, driver, driver.frontier
+        self._targets, self._lifetime, self._report = targets, lifetime, report
+        self._on_load, self._changes = on_load, changes
+        self._reader, self._started = Threads(lifetime), monotonic()
+        retries = crawler.settings.getbool("RETRY_ENABLED")
+        self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
+
+    def set_floor(
+        self, origin: Origin | None, judged: Judged, visited_at: float | None = None
+    ) -> None:
+        assert origin and judged.decision and judged.snapshot
+        delay = None if judged.policy.dry_run else judged.decision.delay
+        if delay or visited_at is not None or origin.host in self._frontier.turns.hosts:
+            group, seconds = (
+                judged.snapshot.robots.name_for(judged.robot),
+                delay.seconds if delay else 0.0,
+            )
+            self._driver.tell(self._frontier.delay_known, origin, group, seconds, visited_at)
+
+    async def run(self, load: Load) -> None:
+        origin, site, copy, target = load[:4]
+        try:
+            await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
+            await self._load(load)
+            copy.has_crashed = False
+        except Interrupted:
+            pass
+        except Exception as error:  # it says nothing of the site, so no setting lets pages through
+            self._report.crashed(error)
+            copy.has_crashed = True
+            answer = Answer(target.origin, time(), error=error, document=copy.document)
+            failed = Snapshot(Access.UNREACHABLE, story=answer.story, error=error)
+            if copy.store(failed, answer, target.policy, monotonic()):
+                self._record(load, _Reading(answer, failed))
+        finally:
+            copy.routes, site.policy = None, target.policy
+            for other in site.copies:
+                other.is_used = other is not copy and (other.is_used or origin.is_used)
+                if other.has_crashed:
+                    site.policy = replace(target.policy, on_unreachable="refuse")
+            self._driver.tell(self._frontier.rules_known, origin, site.weight)
+
+    async def _load(self, load: Load) -> None:
+        site, copy, target = load[1:4]
+        stale: list[_Reading] = []
+        if copy is site.rules:
+            self._driver.inherit_pace(target)
+        reading = await self._read(load, await self._fetch(load, stale))
+        before = None if reading.answer.replayed else copy.snapshot
+        seen = copy is site.rules and await self._changes.seen_before(target, reading.answer)
+        if seen and (stale or not before):
+            before = (await self._read(load, seen)).snapshot
+        if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
+            self._record(load, reading)
+            await self._announce(load, reading, before)
+            return
+        site.report.kept_copy(reading.answer, copy.failures)
+        if stale:
+            await self._announce(load, stale[0], None)
+
+    async def _read(self, load: Load, answer: Answer) -> _Reading:
+        is_rules, policy = load.copy is load.site.rules, load.target.policy
+        robot = self._targets.robot(load.request, policy) if is_rules else None
+        read = partial(_read, answer, load.target, robot)
+        reading = await self._reader.run(read) if len(answer.body) > _READ_IN_A_THREAD else read()
+        if self._lifetime.closing:
+            raise Interrupted
+        return reading
+
+    async def _fall_back_on(self, load: Load, stale: list[_Reading], answer: Answer) -> None:
+        """A stored copy past its lifetime paces the refresh, and stands if that fails."""
+        if load.copy.is_good:
+            return
+        reading = await self._read(load, answer)
+        if reading.snapshot.access is not Access.UNREACHABLE:
+            load.copy.snapshot, load.copy.failures = reading.snapshot, 0
+            stale.append(reading)
+            self._record(load, reading)
+            if reading.judged:
+                self.set_floor(load.origin, reading.judged, monotonic() - answer.age)
+
+    def _record(self, load: Load, reading: _Reading) -> None:
+        if self._recorder:
+            self._recorder.adopted(load.site.origin, reading.answer, reading.snapshot)
+
+    async def _announce(self, load: Load, reading: _Reading, before: Snapshot | None) -> None:
+        origin, site, copy, _, _, request, _ = load
+        answer, snapshot, judged, voided, ai_ban = reading
+        visited_at = -inf if answer.replayed else monotonic() - answer.age
+        if judged:
+            site.tdmrep_ban = None
+            if copy.is_good:
+                self.set_floor(origin, judged, visited_at)
+            if answer.replayed:
+                self._driver.tell(self._frontier.replayed, origin, monotonic() - self._started)
+            if before:
+                self._changes.tell(site, before, judged)
+        site.report.loaded(answer, snapshot, voided)
+        if ai_ban:
+            site.report.bans_ai_crawler(ai_ban)
+        await self._on_load(site, answer, request)
+
+    async def _fetch(self, load: Load, stale: list[_Reading]) -> Answer:
+        origin, _, copy, target, errand, _, is_patient = load
+        assert copy.routes
+        # Only the first load is worth a long wait: after it there is an answer to give.
+        patience = target.policy.unreachable_wait if is_patient and not copy.snapshot else 0
+        limits = {Outcome.RETRY: patience, Outcome.BLIP: min(patience, MAX_BLIP_WAIT)}
+        fresh, failures, failed_at = bool(copy.snapshot or copy.replay), 0, inf
+        while True:
+            route = copy.routes.next()
+            on_stale = partial(self._fall_back_on, load, stale)
+            answer = await self._source.fetch(target, route, errand, on_stale, fresh=fresh)
+            failures, failed_at = failures + 1, min(failed_at, monotonic())
+            if answer.outcome not in limits or self._lifetime.closing:
+                return answer
+            if target.policy.dry_run:  # as Scrapy would: a few quick retries and no waiting
+                if failures > self._scrapys_retries:
+                    return answer
+                continue
+            limit = min(limits[answer.outcome], _BEFORE_AN_OLD_COPY if stale else inf)
+            left = failed_at + limit - monotonic()
+            if left <= (asked := answer.retry_after or 0):
+                return answer
+            if route.meta.get("proxy"):
+                self._driver.tell(self._frontier.sample, origin)
+            pause = max(doubled(FIRST_RETRY, failures, MAX_RETRY), asked)
+            await self._lifetime.wait(timeout=min(pause, left))
+            if self._lifetime.closing:
+                return answer
+
+
+def _read(answer: Answer, target: Target, robot: str | None) -> _Reading:
+    """The decision on robots.txt itself has the site's delay, and leaves the rules indexed."""
+    snapshot, policy = Snapshot.of(answer), target.policy
+    if robot is None:
+        return _Reading(answer, snapshot)
+    decision = judge(snapshot, policy, target.origin + "/robots.txt", robot, time())
+    rules = snapshot.rules_for(robot, policy)
+    ai_ban = ban_that_misses_us(snapshot.robots, rules, policy)
+    return _Reading(
+        answer, snapshot, Judged(policy, robot, snapshot, decision), rules.voided, ai_ban
+    )

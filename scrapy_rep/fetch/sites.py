@@ -1,0 +1,181 @@
+"""Finds the documents to judge a request by, and has those loaded that are missing or old."""
+
+from dataclasses import replace
+from time import monotonic, time
+
+from scrapy import Request
+
+from ..compat.engine import ATTEMPT, Engine
+from ..driver import Driver, RequestTicket
+from ..errors import Interrupted
+from ..lifetime import Lifetime
+from ..log import Report
+from ..pacing.ticket import REQUEUED
+from ..policy.judgement import BANS, Decision, Judged, is_robots_txt, judge, judge_errand
+from ..policy.outcome import Document
+from ..policy.settings import Policy
+from ..policy.snapshot import Snapshot
+from ..policy.targets import Target
+from ..targets import Targets, page_url
+from .fetcher import FOR_ROBOTS, Errand
+from .loading import Load, Loader
+from .route import Routes
+from .site import Copy, Site
+
+Found = tuple[Site, Snapshot | None, Snapshot | None]
+"""The site, its robots.txt, and its tdmrep.json where that bears on the request."""
+
+
+class Sites:
+    def __init__(
+        self,
+        loader: Loader,
+        driver: Driver,
+        engine: Engine,
+        targets: Targets,
+        lifetime: Lifetime,
+        report: Report,
+    ) -> None:
+        self._loader, self._driver, self._engine = loader, driver, engine
+        self._targets, self._lifetime, self._report = targets, lifetime, report
+        self._frontier = driver.frontier
+        self.set_floor = loader.set_floor
+
+    def peek(self, url: str) -> Site | None:
+        target = self._targets.of_url(url)
+        origin = self._frontier.origins.by_name.get(target.origin) if target else None
+        return origin.site if origin else None
+
+    def find(
+        self, ticket: RequestTicket, now: float, any_copy: bool = False, is_page: bool = True
+    ) -> Found:
+        """Return what to judge by. With no rules, the ticket has been made to wait."""
+        origin = ticket.origin
+        assert origin
+        site: Site = origin.site or Site(ticket.target, self._report)
+        origin.site = site
+        other = site.tdmrep if is_page else None
+        rules, replay = self._at_hand(site.rules), site.rules.replay
+        # What a replay refuses depends on the recorded tdmrep.json too, so that comes first.
+        if not rules and replay and other and not (other.snapshot or other.replay):
+            is_wanted = self._is_worth_asking(ticket, site, replay, now)
+            if is_wanted and not self._find(ticket, other, replay, None, any_copy):
+                return site, None, None
+        recorded = other.replay if other else None
+        rules = rules or self._find(ticket, site.rules, replay, recorded, any_copy)
+        if not (rules and other):
+            return site, rules, None
+        if tdmrep := self._at_hand(other):
+            return site, rules, tdmrep
+        if not self._is_worth_asking(ticket, site, rules, now):
+            return site, rules, other.snapshot if other.is_good else None
+        tdmrep = self._find(ticket, other, rules, other.replay, any_copy)
+        return site, tdmrep and rules, tdmrep
+
+    @staticmethod
+    def _at_hand(copy: Copy) -> Snapshot | None:
+        is_current = not copy.routes and monotonic() < copy.expires_at
+        is_only = not copy.replay or copy.replay is copy.snapshot
+        return copy.snapshot if is_current and is_only else None
+
+    def _is_worth_asking(
+        self, ticket: RequestTicket, site: Site, rules: Snapshot, now: float
+    ) -> bool:
+        """tdmrep.json is fetched for a page that could go now, and if robots.txt allows it."""
+        request, policy = ticket.request, site.policy
+        robot, url = self._targets.robot(request, policy), page_url(request)
+        if robot == site.tdmrep_ban or is_robots_txt(url):
+            return False
+        page = judge(rules, policy, url, robot, now)
+        is_closed = page.opens_in and not (policy.dry_run or self.replays(request, rules, policy))
+        if is_closed or (page.reason and not page.opens_in):
+            return False
+        errand = judge_errand(rules, policy, site.origin + Document.TDMREP.path, robot, now)
+        if errand.reason in BANS:
+            site.tdmrep_ban = robot
+            site.report.without_tdmrep("robots.txt bans tdmrep.json")
+            return False
+        self.set_floor(ticket.origin, Judged(policy, robot, rules, errand))
+        return True
+
+    def _find(
+        self,
+        ticket: RequestTicket,
+        copy: Copy,
+        rules: Snapshot | None,
+        tdmrep: Snapshot | None,
+        any_copy: bool,
+    ) -> Snapshot | None:
+        """*rules* and *tdmrep* are what a replay of the request would be judged by."""
+        origin, request, target = ticket.origin, ticket.request, ticket.target
+        assert origin
+        site: Site = origin.site
+        has_expired = copy.expires_at <= monotonic()
+        if has_expired and copy.snapshot is copy.replay:
+            copy.snapshot = None
+        # A copy decides one request however short its life, or a short TTL would starve all.
+        is_due = has_expired and (origin.is_used or copy.is_used or not copy.snapshot)
+        is_banned = False
+        if rules and (replay := copy.replay) and replay is not copy.snapshot:
+            if any_copy or self.replays(request, rules, site.policy):
+                return replay
+            # A replay with the site down refuses what the recorded crawl did.
+            is_banned = bool(self._decide(request, rules, site.policy, tdmrep).reason)
+            if is_banned and copy.snapshot:
+                return replay
+        is_starting = is_due and not copy.routes and not self._lifetime.closing
+        if is_starting:
+            copy.routes = Routes()
+            self._driver.tell(self._frontier.loading, origin)
+        if copy.routes:
+            hop = request.meta.get(ATTEMPT)  # of tdmrep.json, which goes its page's way
+            copy.routes.offer(hop.route if hop else self._targets.route(request, target.policy))
+        if is_starting:
+            errand = FOR_ROBOTS if copy is site.rules else Errand(copy.document, self._judge_hop)
+            load = Load(origin, site, copy, target, errand, request, not is_banned)
+            self._lifetime.spawn(self._loader.run(load))
+        # Once a refresh has failed, the good copy serves while it is tried again.
+        if copy.snapshot and (not copy.routes or (copy.failures and copy.is_good)):
+            return copy.snapshot
+        self._driver.tell(self._frontier.await_rules, ticket)
+        return None
+
+    async def _judge_hop(self, hop: Request, target: Target) -> Judged:
+        site, rules, _ = await self.look_up(hop, target, any_copy=False, is_page=False)
+        policy, robot = site.policy, self._targets.robot(hop, site.policy)
+        if policy.dry_run or self._engine.is_in_http_cache(hop):
+            policy = replace(policy, visit_time="ignore")
+        return Judged(policy, robot, rules, judge_errand(rules, policy, hop.url, robot, time()))
+
+    def _decide(
+        self, request: Request, rules: Snapshot, policy: Policy, tdmrep: Snapshot | None = None
+    ) -> Decision:
+        robot, always_open = (
+            self._targets.robot(request, policy),
+            replace(policy, visit_time="ignore"),
+        )
+        return judge(rules, always_open, page_url(request), robot, time(), tdmrep)
+
+    def replays(self, request: Request, rules: Snapshot, policy: Policy) -> bool:
+        """Whether the HTTP cache has the page, under its own URL or one that it is moved to."""
+        if self._engine.is_in_http_cache(request):
+            return True
+        decision = self._decide(request, rules, policy)
+        places = filter(None, (decision.mirror_url, decision.clean_url))
+        return any(self._engine.is_in_http_cache(request.replace(url=url)) for url in places)
+
+    async def look_up(
+        self, request: Request, target: Target, any_copy: bool, is_page: bool
+    ) -> tuple[Site, Snapshot, Snapshot | None]:
+        """The documents for a request that is not going to be sent as it stands."""
+        ticket = self._driver.arrive(request, target._replace(bypass=False))
+        try:
+            while True:
+                site, rules, tdmrep = self.find(ticket, time(), any_copy, is_page)
+                if rules:
+                    return site, rules, tdmrep
+                if ticket.phase is REQUEUED:
+                    raise Interrupted
+                await self._driver.resumed(ticket)
+        finally:
+            self._driver.finish(request)

@@ -1,0 +1,169 @@
+"""One hop of a request for a document on the wire, within the limits of time and size."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic, time
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import StopDownload
+from scrapy.http import Response
+from scrapy.http.cookies import CookieJar
+
+from ..compat.engine import ATTEMPT, Download, Engine
+from ..errors import Interrupted
+from ..lifetime import Event, Lifetime, Task
+from ..policy.outcome import Document, Outcome, is_challenge, outcome
+from ..policy.targets import Target
+from .decompress import read_body
+from .route import Route
+
+MAX_AT_ONCE = 128
+"""Fetches of robots.txt have places of their own, so hosts that hang take none from pages."""
+
+# These are headers so that the HTTP cache keeps them.
+CUT_AT = "X-Scrapy-Rep-Cut-At"
+FETCHED_AT = "X-Scrapy-Rep-Fetched-At"
+
+
+@dataclass(slots=True)
+class Attempt:
+    """Travels in the meta of each hop, for the moment when that reaches the wire."""
+
+    target: Target
+    route: Route
+    document: Document
+    seconds_left: float
+    jar: CookieJar = field(default_factory=CookieJar)
+    """What the redirects set. It never reaches the spider's jar."""
+    at_home: bool = True
+    """This hop goes to the origin itself."""
+    received: int = 0
+    status: int | None = None
+    """What the server answered to this hop, if it was asked."""
+    is_safe: bool = False
+    """It is past the middlewares, where other limits apply."""
+    failure: BaseException | None = None
+    """The last error that was the site's or the network's."""
+    bug: BaseException | None = None
+    """An error that was ours."""
+
+    def cookies(self, url: str) -> bytes:
+        probe = Request(url)
+        self.jar.add_cookie_header(probe)
+        return probe.headers.get("Cookie") or b""
+
+
+def header(response: Response, name: str) -> str:
+    return b",".join(response.headers.getlist(name)).decode("latin-1")
+
+
+def challenges(response: Response) -> bool:
+    return is_challenge(lambda name: header(response, name))
+
+
+class Transfers:
+    def __init__(self, crawler: Crawler, engine: Engine, lifetime: Lifetime) -> None:
+        self._signals = crawler.signals
+        self._engine = engine
+        self._lifetime = lifetime
+        self._running = 0
+        self._waiting: deque[Event] = deque()
+
+    async def run(
+        self, request: Request, download: Download, paced: Callable[[Download], Awaitable[Response]]
+    ) -> Response:
+        """Take a place, and have *paced* send the hop when the host's turn has come."""
+        attempt: Attempt = request.meta[ATTEMPT]
+        attempt.is_safe = True
+        shared_pool = self._engine.connection_limit()
+        if self._running >= min(max((shared_pool or 2 * MAX_AT_ONCE) // 2, 1), MAX_AT_ONCE):
+            self._waiting.append(Event())
+            await self._lifetime.wait(self._waiting[-1])
+            if self._lifetime.closing:
+                raise Interrupted
+        else:
+            self._count(1)
+        try:
+            return await paced(partial(self._send, download=download))
+        except Exception as error:
+            if error is not attempt.failure and not isinstance(error, Interrupted):
+                attempt.bug = error
+            raise
+        finally:
+            if self._waiting:
+                self._waiting.popleft().fire()
+            else:
+                self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """Listening costs every page of the crawl, so it lasts only as long as it must."""
+        if not self._running:
+            self._signals.connect(_count_bytes, signals.bytes_received)
+        self._running += change
+        if not self._running:
+            self._signals.disconnect(_count_bytes, signals.bytes_received)
+
+    async def _send(self, request: Request, download: Download) -> Response:
+        """Put a hop on the wire, and give the middlewares a plain body."""
+        attempt: Attempt = request.meta[ATTEMPT]
+        # With scrapy-splash the project's HTTP credentials are those of the Splash server.
+        if attempt.route.via_splash or not attempt.at_home:
+            request.headers.pop("Authorization", None)
+            request.headers.pop("Cookie", None)
+        if cookies := attempt.cookies(request.url):
+            request.headers["Cookie"] = b"; ".join([*request.headers.getlist("Cookie"), cookies])
+        # Past download_maxsize the body would be thrown away; _count_bytes keeps it.
+        request.meta.update(download_maxsize=0, download_timeout=attempt.seconds_left + 1)
+        attempt.received = 0
+        response = await self._within_time(request, download, attempt)
+
+        attempt.status = response.status
+        meaning = Outcome.RETRY if challenges(response) else outcome(response.status)
+        request.meta["dont_cache"] = meaning is Outcome.RETRY  # must not replace a good copy
+        encoding = header(response, "Content-Encoding")
+        response.headers.pop("Content-Encoding", None)
+        response.headers.pop(CUT_AT, None)
+        response.headers[FETCHED_AT] = repr(time())
+        limit = attempt.target.policy.max_size
+        try:
+            body, cut = read_body(response.body, encoding, limit, attempt.document.has_lines)
+            if cut:
+                response.headers[CUT_AT] = str(limit)
+        except Exception as error:  # each compression library has errors of its own
+            if meaning is Outcome.RULES:
+                attempt.failure = OSError(f"its compressed body is unreadable: {error}")
+                raise attempt.failure from error
+            body = b""
+        return response.replace(body=body)
+
+    async def _within_time(
+        self, request: Request, download: Download, attempt: Attempt
+    ) -> Response:
+        """Some handlers time each read, not the whole, and none stops when the spider closes."""
+        if self._lifetime.closing:
+            raise Interrupted
+        started, task = monotonic(), Task(download(request))
+        await self._lifetime.wait(task.done, attempt.seconds_left)
+        attempt.seconds_left -= monotonic() - started
+        try:
+            if task.done.fired:
+                return task.result()
+            task.cancel()
+            if self._lifetime.closing:
+                raise Interrupted
+            timeout = attempt.target.policy.fetch_timeout
+            raise TimeoutError(f"no whole answer within REP_FETCH_TIMEOUT ({timeout:g} s)")
+        except Exception as error:
+            attempt.failure = error
+            raise
+
+
+def _count_bytes(data: bytes, request: Request) -> None:
+    attempt: Attempt | None = request.meta.get(ATTEMPT)
+    if attempt:
+        attempt.received += len(data)
+        if attempt.received > attempt.target.policy.max_size:
+            raise StopDownload(fail=False)

@@ -1,0 +1,68 @@
+"""scrapy-redis marks a request as seen and then pushes it. A kill in between would lose it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from scrapy import Request
+
+from ..cleanparam.trail import trail_of
+from ..sharing.interface import Unavailable
+from .shared_queue import Entry, Filed, SharedQueue
+
+_STOCK = "scrapy_redis.dupefilter", "RFPDupeFilter.request_seen"
+
+Prepare = Callable[[Request], tuple[Entry, Filed]]
+
+
+class Filtering:
+    """Stands in for the dupefilter's ``request_seen``, and stores a new request as it answers."""
+
+    def __init__(self, dupefilter: Any, shared: SharedQueue, prepare: Prepare) -> None:
+        self.stored: Request | None = None
+        """The scheduler is about to push it."""
+        self._filter, self._shared, self._prepare = dupefilter, shared, prepare
+        self._their_own = dupefilter.request_seen
+        method = type(dupefilter).request_seen
+        self._is_stock = (method.__module__, method.__qualname__) == _STOCK
+        dupefilter.request_seen = self._request_seen
+
+    def _request_seen(self, request: Request) -> bool:
+        is_new = self._push_if_new(request) if self._is_stock else self._ask_their_own(request)
+        self.stored = request if is_new else None
+        return not is_new
+
+    def _push_if_new(self, request: Request) -> bool:
+        shared, seen = self._shared, self._filter.key
+        fingerprint = self._filter.request_fingerprint(request)
+        # Most links are duplicates, which are not worth serializing.
+        if not shared.error and self._is_member(seen, fingerprint):
+            return False
+        entry, filed = self._prepare(request)
+        try:
+            return shared.push_unseen(entry, filed, seen, fingerprint)
+        except Unavailable:
+            # One that was moved or redirected needs to hear that it was dropped, or it is lost.
+            shared.push(entry, filed, *(() if trail_of(request) else (seen, fingerprint)))
+            return True
+
+    def _is_member(self, seen: str, fingerprint: str) -> bool:
+        try:
+            return bool(self._filter.server.sismember(seen, fingerprint))
+        except Exception as error:  # a project can choose its own client class
+            self._shared.error = error
+            return False
+
+    def _ask_their_own(self, request: Request) -> bool:
+        """The request is under lease meanwhile, so that a kill costs at most a duplicate."""
+        shared, (entry, filed) = self._shared, self._prepare(request)
+        shared.keep(entry)
+        try:
+            shared.flush()
+        except Unavailable:
+            is_new = True
+        else:
+            is_new = not self._their_own(request)
+        if is_new:
+            shared.push(entry, filed)
+        shared.done(entry)
+        return is_new

@@ -1,0 +1,204 @@
+"""A fleet's requests in Redis: a queue for each origin, and leases on those that are taken."""
+
+from collections import deque
+from enum import Enum
+from itertools import count, islice
+from math import ceil, inf
+from time import monotonic, time_ns
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from ..sharing.interface import Unavailable
+from .queue_script import SCRIPT
+
+LEASE = 10.0
+"""Seconds without a sign of life after which a worker's requests return."""
+UNSORTED = "-"
+"""The queue for requests that are for no site, or not yet known to be."""
+
+_ID = 24
+_AT_ONCE = 500
+
+_Operation = tuple[Any, ...]
+
+
+class Filed(str, Enum):
+    """What a queue waits for."""
+
+    NEW = "new"
+    """A worker that has room for another origin."""
+    FREE = "free"
+    TURN = "turns"
+    PUT_OFF = "put-off"
+
+
+class Entry(NamedTuple):
+    queue: str
+    priority: float
+    id: str
+    """Entries of one priority go in the order of their ids."""
+    deaths: int
+    value: Any
+    is_turn: bool = False
+    """Its queue is withheld from all workers until this one files it."""
+
+    @property
+    def member(self) -> bytes:
+        value = self.value.encode() if isinstance(self.value, str) else self.value
+        return b"%s%d%s" % (self.id.encode(), self.deaths, value)
+
+
+class Status(NamedTuple):
+    queued: int = 0
+    foreign: int = 0
+    """The requests under scrapy-redis's own key."""
+    active: int = 0
+    """The queues that are not put off."""
+    new: int = 0
+    has_free: int = 0
+    turn_in: float = inf
+    retry_in: float = inf
+    held: int = 0
+    """This worker's leases."""
+    working: int = 0
+    """Other workers' leases. This and the next are counted only when no queue is active."""
+    kept: int = 0
+    """Their requests that wait to be merged."""
+
+
+class SharedQueue:
+    """Operations take effect in order. Those that need no reply go with the next that does.
+
+    While Redis is lost they are kept. So a lease never ends before what its page gave is stored.
+    """
+
+    def __init__(self, client: Any, key: str) -> None:
+        self.key = key
+        self.error: Exception | None = None
+        """Why Redis is lost. Until :meth:`renew` gets through, nothing else waits for it."""
+        self.status, self.progress_at = Status(), monotonic()
+        self.worker = uuid4().hex
+        self.unsent: deque[_Operation] = deque()
+        self._script = client.register_script(SCRIPT)
+        self._numbers = count()
+
+    def name_of(self, key: str) -> str:
+        return f"{self.key}:rep:v1:{key}"
+
+    def later(self, *operation: Any) -> None:
+        self.unsent.append(operation)
+
+    def ask(self, *operation: Any) -> Any:
+        return self._send([operation])[1]
+
+    def flush(self) -> None:
+        self._send([])
+
+    def _send(self, operations: list[_Operation], skip: str = "") -> Any:
+        if self.error:
+            raise Unavailable
+        while len(self.unsent) > _AT_ONCE:
+            self._run(list(islice(self.unsent, _AT_ONCE)))
+            for _ in range(_AT_ONCE):
+                self.unsent.popleft()
+        replies = self._run([*self.unsent, *operations], skip)
+        self.unsent.clear()
+        return replies
+
+    def _run(self, operations: list[_Operation], skip: str = "") -> Any:
+        arguments = [
+            self.worker,
+            ceil(LEASE * 1000),
+            skip,
+            int((monotonic() - self.progress_at) * 1000),
+        ]
+        for name, *rest in operations:
+            arguments += (name, len(rest), *rest)
+        try:
+            return self._script([self.key], arguments)
+        except Exception as error:  # a project can choose its own client class
+            self.error = error
+            raise Unavailable from error
+
+    def renew(self) -> int:
+        """Keep this worker's leases, and return how many of dead workers' have been ended.
+
+        Of all the methods, only this is for another thread.
+        """
+        returned: int = self._run([("renew",)])[1]
+        self.error = None
+        return returned
+
+    def entry(self, queue: str, priority: float, value: Any, *, first: bool = False) -> Entry:
+        number = next(self._numbers) % 0x1000
+        return Entry(queue, priority, f"{self._id(first)}{number:03x}", 0, value)
+
+    def _id(self, first: bool = False) -> str:
+        return f"{int(not first)}{time_ns():016x}{self.worker[:4]}"
+
+    def push(self, entry: Entry, filed: Filed, seen: str = "", fingerprint: str = "") -> None:
+        """*filed* is for a queue that was empty."""
+        self.later(*_push(entry, filed, seen, fingerprint))
+
+    def push_unseen(self, entry: Entry, filed: Filed, seen: str, fingerprint: str) -> bool:
+        """In one step, add a fingerprint to the set *seen* and push, unless it was there."""
+        return bool(self.ask(*_push(entry, filed, seen, fingerprint)))
+
+    def keep(self, entry: Entry) -> None:
+        """Store a request under lease, to be queued only if this worker dies."""
+        self.later("keep", entry.id, f"{entry.queue}\n{-entry.priority}\n".encode() + entry.member)
+
+    def done(self, entry: Entry) -> None:
+        self.later("done", entry.id)
+
+    def file(self, queue: str, filed: Filed, seconds: float = 0) -> None:
+        self.later("file", queue, filed.value, max(seconds, 0) * 1000)
+
+    def claim(self, most: int, new: int, or_new: int, skip: str) -> list[Entry]:
+        """Up to *most* whose turn has come, as many from free queues, and one from each of *new*
+        queues not yet begun, or of *or_new* if there is nothing else. *skip* has a queue a line.
+        """
+        return self._lease(("claim", most, new, or_new), skip)
+
+    def take(self, queue: str, rank: int, most: int) -> list[Entry]:
+        return self._lease(("take", queue, rank, most))
+
+    def take_in(self, most: int) -> list[Entry]:
+        """From scrapy-redis's own key, be it a sorted set or a list."""
+        return self._lease(("take_in", self._id(), most))
+
+    def _lease(self, operation: _Operation, skip: str = "") -> list[Entry]:
+        found, status = self._send([operation, ("status",)], skip)
+        self.status = _status(status)
+        return list(map(_entry, found))
+
+    def look(self, skip: str = "") -> Status:
+        self.status = _status(self._send([("status",)], skip)[1])
+        return self.status
+
+    def clear(self) -> None:
+        self.unsent.clear()
+        while self.ask("clear"):
+            pass
+
+
+def text(reply: bytes | str) -> str:
+    """A client gives either, by its ``decode_responses``."""
+    return reply.decode("utf-8", "replace") if isinstance(reply, bytes) else reply
+
+
+def _push(entry: Entry, filed: Filed, seen: str, fingerprint: str) -> _Operation:
+    return "push", entry.queue, -entry.priority, entry.member, filed.value, seen, fingerprint
+
+
+def _entry(reply: Any) -> Entry:
+    queue, score, member = reply.split(b"\n" if isinstance(reply, bytes) else "\n", 2)
+    queue, head = text(queue), text(member[: _ID + 1])
+    value = member[_ID + 1 :]
+    return Entry(queue[1:], -float(score), head[:_ID], int(head[_ID]), value, queue[0] == "T")
+
+
+def _status(reply: bytes | str) -> Status:
+    numbers: list[Any] = list(map(int, reply.split()))
+    numbers[5:7] = (inf if ms < 0 else ms / 1000 for ms in numbers[5:7])
+    return Status(*numbers)

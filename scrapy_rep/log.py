@@ -1,0 +1,332 @@
+"""Tells the user what happened, in stats and log lines."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Protocol
+
+from .policy import judgement as reasons
+from .policy.changes import Change
+from .policy.judgement import Decision, Judged, grounds
+from .policy.outcome import Answer, Document, Outcome
+from .policy.snapshot import Access, Snapshot
+from .policy.targets import Target, without_credentials
+from .protocol.lines import Line
+from .protocol.optouts.tdmrep import RESERVATION
+from .protocol.rules import Verdict, cite, cite_line
+from .protocol.text import decode, printable
+from .summary import Summary
+from .words import clock_time, counted
+
+logger = logging.getLogger("scrapy_rep")
+
+MAX_DIAGNOSTICS_LOGGED = 5
+MAX_CHANGES_LOGGED = 20
+NO_FILE = Snapshot(Access.ABSENT)
+
+_RECENT_SITES = 1000
+_REMEDIES = {
+    reasons.DISALLOWED: (
+        "REP_MODE chooses how rules are read; ROBOTSTXT_OBEY = False in REP_SITES exempts a site."
+    ),
+    reasons.NOINDEXED: 'REP_NOINDEX = "flag" fetches such pages and marks them.',
+    reasons.PURPOSE: "The site says no to this crawl's REP_PURPOSE.",
+    reasons.ALSO_OBEY: "That robot is in REP_ALSO_OBEY.",
+    reasons.EXCESS_DELAY: (
+        'That is more than REP_MAX_DELAY. Raise it, or set REP_ON_EXCESS_DELAY = "clamp".'
+    ),
+    reasons.VISIT_TIME: (
+        'The site is closed now. REP_VISIT_TIME = "wait" waits up to REP_MAX_VISIT_WAIT for it,'
+        ' and "ignore" goes ahead.'
+    ),
+    reasons.UNAUTHORIZED: (
+        "Object stores answer so for a missing file, and RFC 9309 lets a robot in: to crawl the"
+        ' site, set REP_ON_UNAUTHORIZED = "allow", in REP_SITES for it alone.'
+    ),
+    reasons.UNREACHABLE: (
+        "It will be tried again later. REP_UNREACHABLE_WAIT sets how long requests wait for a"
+        ' busy server, and REP_ON_UNREACHABLE = "allow" crawls without the file.'
+    ),
+    reasons.OVERLOADED: (
+        "A later request tries again. REP_OVERLOAD_WAIT sets how long requests wait, and with"
+        " JOBDIR they are kept for the next run."
+    ),
+}
+# A rule that refuses a page is routine. These shut a whole site.
+_ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED, reasons.ALSO_OBEY)
+
+
+def shown(url: str) -> str:
+    return printable(without_credentials(url))
+
+
+def _listed(lines: list[str]) -> str:
+    more = len(lines) - MAX_CHANGES_LOGGED
+    listed = ", ".join(f'"{printable(line)}"' for line in lines[:MAX_CHANGES_LOGGED])
+    return f"{listed} and {more} more" if more > 0 else listed
+
+
+class Stats(Protocol):
+    def inc_value(self, key: str, count: int = 1) -> None: ...
+
+
+class Report:
+    """One crawl's. It keeps a dry run's counts and lines apart from those that were enforced."""
+
+    def __init__(self, stats: Stats, spider: Callable[[], object]) -> None:
+        self.summaries = {False: Summary(False), True: Summary(True)}
+        self.passed = 0
+        self.first_refusal = ""
+        self._stats = stats
+        self._spider = spider
+        self.backed_off: set[str] = set()
+        self._said: set[str] = set()
+        self._recent: OrderedDict[str, SiteReport] = OrderedDict()
+
+    def site(self, target: Target) -> "SiteReport":
+        """An origin with no rules in memory, as when all its requests are exempt, has no other
+        place for what has been said of it.
+        """
+        report = self._recent.pop(target.origin, None) or SiteReport(self, target)
+        self._recent[target.origin] = report
+        if len(self._recent) > _RECENT_SITES:
+            self._recent.popitem(last=False)
+        return report
+
+    def count(self, name: str, by: int = 1, dry_run: bool = False) -> None:
+        self._stats.inc_value(f"rep/dry_run/{name}" if dry_run else f"rep/{name}", by)
+        self.summaries[dry_run].counts[name] += by
+
+    def log(self, level: int, message: str, error: BaseException | None = None) -> None:
+        logger.log(level, "%s", message, exc_info=error, extra={"spider": self._spider()})
+
+    def log_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.log(logging.INFO, message)
+
+    def crashed(self, error: BaseException) -> None:
+        self.log(logging.ERROR, "An error in scrapy-rep itself; what it concerns is refused", error)
+
+    def close(self) -> None:
+        for summary in self.summaries.values():
+            if text := summary.text():
+                self.log(logging.INFO, text)
+        if self.first_refusal and self.passed <= 0:
+            total = self.summaries[False].reasons.total
+            message = f"Every request was refused ({total} in all). The first: {self.first_refusal}"
+            self.log(logging.ERROR, message)
+
+
+class SiteReport:
+    """One origin's. Most of its lines are written once."""
+
+    __slots__ = ("_dry_run", "_report", "_said", "_target", "last_overload")
+
+    def __init__(self, report: Report, target: Target) -> None:
+        self._report, self._target, self._dry_run = report, target, target.policy.dry_run
+        self._said: tuple[str, ...] = ()
+        self.last_overload = "as another worker has found"
+        """The status or the error with which it last signalled overload."""
+
+    def _is_first(self, topic: str) -> bool:
+        is_first = topic not in self._said
+        self._said += (topic,) * is_first
+        return is_first
+
+    def _log(self, level: int, message: str) -> None:
+        self._report.log(level, "Dry run, not enforced: " * self._dry_run + message)
+
+    def _count(self, name: str) -> Summary:
+        self._report.count(name, 1, self._dry_run)
+        return self._report.summaries[self._dry_run]
+
+    def kept_copy(self, answer: Answer, failures: int) -> None:
+        if failures == 1:
+            message = f"{self._target.origin}: {answer.story}; the last good copy stands."
+            self._report.log(logging.WARNING, message)
+
+    def loaded(self, answer: Answer, snapshot: Snapshot, voided: tuple[Line, int] | None) -> None:
+        origin, policy, log = self._target.origin, self._target.policy, self._report.log
+        is_robots = answer.document is Document.ROBOTS
+        if not is_robots:
+            self._loaded_tdmrep(answer, snapshot)
+        elif answer.cut_at and answer.status and answer.status < 300 and self._is_first("cut"):
+            log(
+                logging.WARNING,
+                f"{origin}/robots.txt is larger than REP_MAX_SIZE ({policy.max_size} bytes)."
+                " The whole lines up to there apply; raise the limit to read more.",
+            )
+        allowed_by = {
+            Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",
+            Access.UNAUTHORIZED: is_robots
+            and policy.on_unauthorized == "allow"
+            and "REP_ON_UNAUTHORIZED",
+        }.get(snapshot.access)
+        if allowed_by and answer.outcome is not Outcome.RULES and self._is_first(allowed_by):
+            log(
+                logging.WARNING if snapshot.access is Access.UNREACHABLE else logging.INFO,
+                f'{origin}: {snapshot.story}. Crawling it, as {allowed_by} is "allow".',
+            )
+        if voided and self._is_first("voided"):
+            self._log(
+                logging.WARNING,
+                f"{origin}: under first match, {cite_line(voided[0])} makes"
+                f' {counted(voided[1], "ban")} below it void. REP_MODE = "cautious" obeys them.',
+            )
+        if snapshot.robots.diagnostics and self._is_first("diagnostics"):
+            for diagnostic in snapshot.robots.diagnostics[:MAX_DIAGNOSTICS_LOGGED]:
+                log(logging.DEBUG, f"{origin}/robots.txt, {diagnostic}")
+
+    def _loaded_tdmrep(self, answer: Answer, snapshot: Snapshot) -> None:
+        file = snapshot.reservations
+        if snapshot.access is Access.UNAUTHORIZED:
+            self.without_tdmrep(snapshot.story)
+        elif file and file.faults and self._is_first("tdmrep faults"):
+            # Many sites answer every unknown URL with a page.
+            is_meant = RESERVATION in decode(answer.body)
+            self._report.log(
+                logging.WARNING if is_meant else logging.DEBUG,
+                f"{self._target.origin}{answer.document.path}: {file.faults[0]}. What is malformed"
+                " reserves nothing, though the site may have meant it to.",
+            )
+
+    def without_tdmrep(self, why: str) -> None:
+        if self._is_first("no tdmrep"):
+            message = f"{self._target.origin}: {why}, so no reservation is read from it."
+            self._report.log(logging.INFO, message)
+
+    def bans_ai_crawler(self, ban: Verdict) -> None:
+        if self._is_first("ai crawler"):
+            self._report.log(
+                logging.INFO,
+                f"{self._target.origin} bans {printable(ban.group or '')} ({cite(ban)}) and not"
+                " this robot. REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
+            )
+
+    def changed(self, change: Change) -> None:
+        self._report.count("robots_changed")
+        parts = [
+            f"{verb} {_listed(lines)}"
+            for verb, lines in (("added", change.added), ("removed", change.removed))
+            if lines
+        ]
+        what = "; ".join(parts) or "its Allow and Disallow lines are in another order"
+        message = f"{self._target.origin}/robots.txt has changed for this robot: {what}"
+        self._report.log(logging.WARNING, message)
+
+    def paced(self, decision: Decision, now: float) -> None:
+        if decision.delay and self._is_first(f"delay {decision.delay.seconds}"):
+            clamp = ", clamped to REP_MAX_DELAY" if decision.clamped else ""
+            self._log(
+                logging.WARNING if decision.clamped else logging.INFO,
+                f"{self._target.origin}: at least {decision.delay.seconds:g} s between requests"
+                f" ({cite_line(decision.delay.line)}{clamp})",
+            )
+        if decision.opens_in and decision.hours:
+            opens = clock_time(now + decision.opens_in)
+            if self._is_first(f"closed {opens}"):
+                self._log(
+                    logging.WARNING,
+                    f"{self._target.origin} is closed to robots ({cite_line(decision.hours)}):"
+                    f" requests wait until {opens}. REP_VISIT_TIME changes that.",
+                )
+
+    def decided(self, judged: Judged, url: str, moved_to: str | None) -> str | None:
+        """Count and log a decision. For a refusal, return the errback's message."""
+        decision, snapshot = judged.decision, judged.snapshot
+        assert decision
+        if self._dry_run or not (decision.reason or moved_to):
+            self._report.passed += 1
+        if decision.reason == reasons.PURPOSE:
+            self._count(f"opt_out/{decision.verdict.source}")
+        if decision.reason:
+            return self._refused(decision.reason, grounds(decision, snapshot or NO_FILE), url)
+        if moved_to:
+            self._rewritten(decision, moved_to)
+        if (self._dry_run or not moved_to) and (decision.delay or decision.opens_in):
+            pace = f"{decision.delay.seconds:g} s" if decision.delay else "Visit-time"
+            self._count("slowed").slowed.add(f"{self._target.host} ({pace})")
+        if (self._dry_run or not moved_to) and decision.conflict:
+            self._count("mode_conflict").conflicts.add(self._target.origin)
+            if self._is_first("conflict"):
+                self._log(
+                    logging.WARNING,
+                    f"Fetching {shown(url)}, which the first match allows"
+                    f" ({cite(decision.verdict)}) and RFC 9309's longest match refuses"
+                    f' ({cite(decision.conflict)}). REP_MODE = "cautious" refuses such URLs.',
+                )
+        return None
+
+    def withheld(self, judged: Judged, url: str) -> str | None:
+        """As :meth:`decided`, for the refusal of a response whose request had passed."""
+        self._report.passed -= 1
+        return self.decided(judged, url, None)
+
+    def _refused(self, reason: str, why: str, url: str) -> str:
+        summary = self._count(f"refused/{reason}")
+        summary.reasons.add(reason)
+        summary.sites.add(self._target.origin)
+        summary.rules.add(f"{self._target.origin} {why}")
+        message = f"Forbidden by robots.txt ({reason}): {why}"
+        line, level = f"{message}: {shown(url)}", logging.DEBUG
+        if self._is_first(reason):
+            line = f"{line} - {_REMEDIES[reason]}"
+            level = logging.INFO if reason in _ROUTINE else logging.WARNING
+        self._log(level, line)
+        self._report.first_refusal = self._report.first_refusal or line
+        return message
+
+    def _rewritten(self, decision: Decision, url: str) -> None:
+        origin, to_mirror = self._target.origin, url == decision.mirror_url
+        self._count("host/rewritten" if to_mirror else "clean_param/rewritten")
+        if to_mirror and self._is_first("host"):
+            message = f"{origin} prefers a mirror (REP_PREFER_HOST): moving to {shown(url)}"
+            self._log(logging.INFO, message)
+        elif not to_mirror and self._is_first("clean_param"):
+            self._log(
+                logging.WARNING,
+                f"{origin}: Clean-param removes {printable(', '.join(decision.removed))} from"
+                " URLs, and URLs that differ only in what it lists are fetched once. If a"
+                " parameter does select a page, list it in REP_CLEAN_PARAM_KEEP.",
+            )
+
+    def paused(self, status: int, seconds: float) -> None:
+        self._count("paused")
+        what = "pausing it"
+        if seconds > self._target.policy.max_delay:
+            what = (
+                "that is more than REP_MAX_DELAY, so its requests are deferred or refused. With"
+                ' REP_ON_EXCESS_DELAY = "clamp" they would wait for REP_MAX_DELAY'
+            )
+        self._log(
+            logging.INFO if self._is_first(what) else logging.DEBUG,
+            f"{self._target.host} answered {status}, asking for a wait of {seconds:.4g} s: {what}.",
+        )
+
+    def backed_off(self, interval: float | None) -> None:
+        """*interval* is None for an outage."""
+        if (host := self._target.host) not in self._report.backed_off:
+            self._report.backed_off.add(host)
+            self._count("backoff/hosts")
+            rate = f"{1 / interval:.3g} requests a second" if interval else "2 probes a second"
+            self._log(
+                logging.INFO,
+                f"{host} is pushing back ({self.last_overload}): slowing to {rate} at first, and"
+                " for as long as that helps. REP_BACKOFF = False turns this off.",
+            )
+
+    def put_off(self, why: str) -> None:
+        if self._is_first("put off"):
+            message = f"{self._target.origin}: putting its requests off ({why}). They stay queued."
+            self._log(logging.INFO, message)
+
+    def dropped(self, url: str, mark: str) -> None:
+        what = "items" if mark == "noindex" else "requests"
+        self._count(f"page/dropped_{what}")
+        if self._is_first(f"page {mark}"):
+            self._log(
+                logging.INFO,
+                f"Dropping the {what} of {mark} pages, such as {shown(url)}, as"
+                ' REP_PAGE_DIRECTIVES is "obey".',
+            )

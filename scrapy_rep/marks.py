@@ -1,0 +1,100 @@
+"""What a callback can learn about its response."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+from scrapy.http import Response
+
+from .pages import meta_tags, opt_outs_of
+from .policy.judgement import Decision, Judged, page_names
+from .policy.settings import Policy
+from .protocol.agents import robot_names
+from .protocol.optouts.sources import said_on_page
+from .protocol.optouts.statements import by_purpose
+from .protocol.optouts.tdmrep import page_policy
+from .protocol.page import read_page_rules
+from .protocol.pickles import may_grow
+from .protocol.robots import RobotsTxt
+
+JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
+"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
+
+
+@may_grow
+@dataclass(frozen=True, slots=True)
+class Directives:
+    """The marks on a response, from the site's files and from the page."""
+
+    __module__ = "scrapy_rep"  # in a pickle, a name that workers of every release can import
+
+    noindex: bool = False
+    nofollow: bool = False
+    nosnippet: bool = False
+    noarchive: bool = False
+    unavailable_after: datetime | None = None
+    content_signals: Mapping[str, bool] = field(default_factory=dict)
+    noimageai: bool = False
+    tdm_policy: str | None = None
+    licenses: list[str] = field(default_factory=list)
+
+
+def judged(response: Response) -> Judged:
+    request = response.request
+    if request is None:
+        return Judged(Policy(), "")
+    if request in JUDGED:
+        return JUDGED[request]
+    return Judged(Policy(), (request.headers.get("User-Agent") or b"").decode("latin-1"))
+
+
+def add_marks(request: Request, more: Decision) -> None:
+    """The request has been judged again, for another name or URL."""
+    first = JUDGED[request]
+    assert first.decision
+    decision = first.decision._replace(
+        marks=tuple({*first.decision.marks, *more.marks}),
+        statements=first.decision.statements + more.statements,
+        tdm_policy=more.tdm_policy or first.decision.tdm_policy,
+    )
+    JUDGED[request] = first._replace(decision=decision)
+
+
+def directives(response: Response) -> Directives:
+    """Return the marks that the site's files, the headers and the meta tags put on a response."""
+    policy, robot, snapshot, decision = judged(response)[:4]
+    marks, said, terms = (
+        (decision.marks, decision.statements, decision.tdm_policy) if decision else ((), (), None)
+    )
+    until = None
+    if policy.page_directives != "ignore":
+        on_page, until = page_marks(response, robot)
+        marks += tuple(on_page)
+        if page := opt_outs_of(response, names := page_names(policy, robot)):
+            said += tuple(said_on_page(page, names))
+            terms = page_policy(page) or terms
+    return Directives(
+        **dict.fromkeys(marks, True),
+        unavailable_after=until,
+        content_signals=by_purpose(said),
+        tdm_policy=terms,
+        licenses=list(snapshot.robots.licenses) if snapshot else [],
+    )
+
+
+def robots_txt(response: Response) -> RobotsTxt | None:
+    """Return the file that the response's request was judged by, or None if it was not judged."""
+    snapshot = judged(response).snapshot
+    return snapshot.robots if snapshot else None
+
+
+def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime | None]:
+    names = robot_names(robot)
+    headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
+    tags = [tag for some in meta_tags(response, ("robots", *names)).values() for tag in some]
+    flags, until = read_page_rules(headers, tags, names)
+    if until and until <= datetime.now(timezone.utc):
+        flags |= {"noindex"}
+    return flags, until

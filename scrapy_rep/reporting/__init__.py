@@ -1,1 +1,0 @@
-"""What the user is told: stats, log lines and the audit trail."""
