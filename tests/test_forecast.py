@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from scrapy_rep.commands.plan.timetable import timetable
+from scrapy_rep.commands.plan.survey import timetable
 from scrapy_rep.pacing.forecast import DAY, Lane, SlotDelay, forecast
 from scrapy_rep.policy.judgement import judge
 from scrapy_rep.policy.outcome import Answer

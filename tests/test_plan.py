@@ -13,8 +13,8 @@ from io import BufferedReader, BytesIO
 import pytest
 from scrapy.spiders import SitemapSpider
 
-from scrapy_rep.commands.lines import MAX_LINE, entries
-from scrapy_rep.commands.plan.sitemap_file import MAX_SIZE, BadSitemap, read_sitemap
+from scrapy_rep.commands.console import MAX_LINE, entries
+from scrapy_rep.commands.plan.sitemaps import MAX_SIZE, BadSitemap, read_sitemap
 
 from .crawling import Crawl, Probe, crawl, scrapy_command
 from .servers import Reply, gaps, redirect, robots

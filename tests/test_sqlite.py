@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 
-from scrapy_rep.sharing import database, history, memory
+from scrapy_rep.sharing import database, memory
 from scrapy_rep.sharing.interface import IN_USE, LEASE, Get, Put, Saw, Snooze, Take
 from scrapy_rep.sharing.sqlite import SqliteStore
 
@@ -70,7 +70,7 @@ def test_what_has_expired_is_removed(tmp_path):
             steps = [(Put(n, 5, b"x" * 500), Take(n, 5), Snooze(n, 5)) for n in names]
             store.apply(ONE, [step for three in steps for step in three])
             store.apply(ONE, [Saw(name, clock.now, "d", 200, b"") for name in names])
-            clock.now += history.KEPT_FOR + 1
+            clock.now += database.KEPT_FOR + 1
         for _ in range(3):
             store.apply(ONE, [Put("last", 5, b"")])
     tables = (*database.EXPIRING, "versions")
@@ -87,7 +87,9 @@ def test_only_the_latest_versions_are_kept(tmp_path):
         now = time.time()
         store.apply(ONE, [Saw("k", now + n, str(n), 200, b"%d" % n) for n in range(60)])
         store.apply(ONE, [Saw("k", now, "a copy that is out of date", 200, b"")])
-    assert [int(version.body) for version in history.read(tmp_path, "k")] == list(range(10, 60))
+    assert [int(version.body) for version in database.read_history(tmp_path, "k")] == list(
+        range(10, 60)
+    )
 
 
 def test_a_clock_that_is_set_back_holds_no_host_for_longer(tmp_path):

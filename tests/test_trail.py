@@ -13,7 +13,7 @@ from scrapy import Request
 
 from scrapy_rep.audit import reader
 from scrapy_rep.audit.checker import TrailChecker
-from scrapy_rep.audit.findings import UnreadableTrail
+from scrapy_rep.audit.reader import UnreadableTrail
 from scrapy_rep.policy.settings import FIELDS
 
 from .crawling import Crawl, Probe, crawl, scrapy_command

@@ -7,12 +7,23 @@ from urllib.parse import urlsplit
 
 from ..policy.settings import Policy
 from ..protocol.text import printable
-from .findings import Crawl, Disagreement, Gap, How, Problem, Record, UnreadableTrail, Witness
-from .gaps import Gaps, Visit
-from .reader import Entry, crawls_in, entries, invalid, is_intact
-from .stored import StoredFiles
-from .traffic import Traffic
-from .verdicts import judged_again, policy_of, reading_of
+from .reader import (
+    Crawl,
+    Disagreement,
+    Entry,
+    Gap,
+    How,
+    Problem,
+    Record,
+    UnreadableTrail,
+    Witness,
+    crawls_in,
+    entries,
+    invalid,
+    is_intact,
+)
+from .traffic import Gaps, Traffic, Visit
+from .verdicts import StoredFiles, judged_again, policy_of, reading_of
 
 MAX_SITES = 10_000
 OTHER_SITES = "(other sites)"

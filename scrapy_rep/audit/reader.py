@@ -1,17 +1,110 @@
-"""Reads a folder's crawls, each in the order in which it was written, and follows its chain."""
+"""Reads an audit trail, and defines what reading one can find.
+
+Each crawl in the folder is read in the order in which it was written, and its hash chain is
+followed. Whether the records are true is for ``checker.py`` to decide.
+"""
 
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import lru_cache
 from hashlib import sha256
 from heapq import merge
 from io import TextIOWrapper
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..policy.judgement import Judged
+from ..policy.settings import Policies
+from ..policy.targets import Target
 from ..protocol.text import printable
-from .findings import Crawl, Problem, Record, UnreadableTrail
 from .format import FIRST_VERSION, HASH_KEY, VERSION, CrawlFiles
+
+Record = dict[str, Any]
+
+
+class Problem(NamedTuple):
+    where: str
+    message: str
+
+
+class UnreadableTrail(Exception):
+    pass
+
+
+class Disagreement(Exception):
+    """A record says what the rest of the trail does not bear out."""
+
+
+@dataclass(slots=True)
+class Crawl:
+    """One crawl's part of a folder. It is complete once its records have been read."""
+
+    name: str
+    files: CrawlFiles
+    is_chained: bool
+    """It is of version 2: it has traffic, and hashes."""
+    spider: str | None = None
+    clock: str = ""
+    began: str | None = None
+    ended: str | None = None
+    """The time of its last record."""
+    reason: str | None = None
+    """Why it closed; None if the trail does not get that far."""
+    last_hash: str | None = None
+    torn: tuple[str, ...] = ()
+    """Where a file ends in part of a record, as after ``kill -9`` or a full disk."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.is_chained and self.reason is None
+
+
+class Gap(NamedTuple):
+    """The time between a request to a host and an earlier one."""
+
+    host: str
+    seconds: float
+    delay: float
+    """What it had to be; 0 where no delay was known for both."""
+    is_short: bool
+    """With no *delay*: it is under the one that was kept before."""
+    is_dry_run: bool
+    crawl: int
+    line: int
+    other_crawl: int
+
+
+class How(Enum):
+    """How a crawl came by a page."""
+
+    SENT = auto()
+    STRAY = auto()
+    """It was sent with no decision, and with no robots.txt at hand to judge it by."""
+    CACHED = auto()
+    LANDED = auto()
+    """A browser or an API followed a redirect to it."""
+    ALLOWED = auto()
+    """That is all that version 1 knows."""
+
+
+class Witness:
+    """Is told what a trail holds, as that is checked."""
+
+    def decided(self, record: Record, judged: Judged) -> None:
+        """*judged* has no decision for an exempt request."""
+
+    def obtained(self, url: str, robot: str, judged: Judged | None, how: How) -> None:
+        pass
+
+    def happened(self, record: Record) -> None:
+        """Any other record. An answer has the ``url`` and ``document`` of its request."""
+
+    def measured(self, gap: Gap) -> None:
+        pass
+
 
 MAX_RECORD_SIZE = 16 * 1024 * 1024
 
@@ -173,3 +266,20 @@ def _lines(crawl: Crawl, path: Path) -> Iterator[Entry | Problem]:
                 yield Problem(f"{path}:{number}", "it is of version 2, and has no place in a chain")
             else:
                 yield Entry(path, number, record, text)
+
+
+_AUTHORITY = re.compile(r"[^/?#]*(?://[^/?#]*)?").match
+_NO_SETTINGS = Policies({})
+
+
+def site_of(url: str) -> tuple[str, str]:
+    """Its origin and its host, as the crawl spelled them, and safe to print."""
+    found = _AUTHORITY(url)
+    assert found
+    return _resolved(found[0][:1000])
+
+
+@lru_cache(maxsize=20_000)
+def _resolved(authority: str) -> tuple[str, str]:
+    target = Target.of(_NO_SETTINGS, authority, False)
+    return printable(target.origin, 300), printable(target.host, 300)

@@ -1,14 +1,17 @@
-"""Appends to an audit trail."""
+"""Appends to an audit trail: one crawl's hash chain of records, and the files that they name."""
 
 import json
 import os
-from collections.abc import Iterator
+import platform
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from functools import lru_cache
+from hashlib import sha256
 from importlib import metadata
+from io import FileIO
 from pathlib import Path
-from time import time
+from time import monotonic, time
 from uuid import uuid4
 
 from ..policy.judgement import Judged
@@ -17,9 +20,70 @@ from ..policy.settings import FIELDS, Policies, Policy
 from ..policy.snapshot import Snapshot
 from ..policy.targets import without_credentials
 from ..protocol.robots import READING
-from .chain import Chain
-from .clock import clock_name
-from .format import BYPASS, UNWRITTEN_SETTINGS, VERSION, WITHHELD, file_path, files_folder
+from .format import (
+    BYPASS,
+    HASH_KEY,
+    UNWRITTEN_SETTINGS,
+    VERSION,
+    WITHHELD,
+    CrawlFiles,
+    file_path,
+    files_folder,
+)
+
+
+class Chain:
+    """Nothing is buffered: a record is with the operating system when :meth:`append` returns.
+
+    Until the chain is sealed a third file names its last record. A killed crawl leaves that file
+    behind, and so can be told from one whose tail was cut off.
+    """
+
+    def __init__(self, root: Path, crawl: str) -> None:
+        self.length = 0
+        self.last_hash: str | None = None
+        self._paths = CrawlFiles.of(root, crawl)
+        self._head = FileIO(self._paths.head, "x")
+        self._decisions = FileIO(self._paths.decisions, "x")
+        self._events = FileIO(self._paths.events, "x")
+
+    def append(self, record: Mapping[str, object]) -> int:
+        """Return the record's number."""
+        text = json.dumps({**record, "seq": self.length + 1, "prev": self.last_hash})[:-1]
+        digest = sha256(text.encode()).hexdigest()
+        file = self._events if "event" in record else self._decisions
+        _write(file, f'{text}{HASH_KEY}{digest}"}}\n')
+        self.length, self.last_hash = self.length + 1, digest
+        self._head.seek(0)
+        _write(self._head, f"{self.length} {digest}\n")
+        return self.length
+
+    def close(self, *, is_sealed: bool) -> None:
+        for file in (self._head, self._decisions, self._events):
+            file.close()
+        if is_sealed:
+            self._paths.head.unlink(missing_ok=True)
+
+
+def _write(file: FileIO, text: str) -> None:
+    rest = text.encode()
+    while rest:
+        rest = rest[file.write(rest) :]
+
+
+def clock_name() -> str:
+    """The same for processes on one machine, until it restarts or sleeps. It gives nothing away."""
+    try:
+        from time import CLOCK_BOOTTIME, clock_gettime  # only Linux has both
+
+        parts = [Path("/proc/sys/kernel/random/boot_id").read_text()]
+        asleep = clock_gettime(CLOCK_BOOTTIME) - monotonic()
+        parts.append(str(round(asleep / 10)))
+        with suppress(OSError):  # a container can have a clock of its own
+            parts.append(Path("/proc/self/timens_offsets").read_text())
+    except (OSError, ImportError):
+        parts = [platform.node(), str(round(time() - monotonic()))]
+    return sha256(" ".join(parts).encode()).hexdigest()[:16]
 
 
 def _timestamp(now: float) -> str:

@@ -75,7 +75,7 @@ class RobotsCommand(ScrapyCommand):
             if getattr(opts, option) and args[0] not in actions:
                 takers = f"{', '.join(actions)} take{'s' * (len(actions) == 1)}"
                 raise UsageError(f"only {takers} --{option}", print_help=False)
-        from .output import run_action
+        from .console import run_action
 
         assert self.settings is not None
         action = import_module(f".{args[0]}", __name__).run

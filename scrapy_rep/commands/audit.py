@@ -1,15 +1,54 @@
-"""``scrapy robots audit``: summarise a trail and verify it."""
+"""``scrapy robots audit``: summarise a trail and verify it.
 
+``recheck`` and ``report`` verify the trail too, and use :func:`checked` for that.
+"""
+
+import re
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
 
 from scrapy.settings import Settings
 
 from ..audit.checker import TrailChecker
+from ..audit.reader import Problem, UnreadableTrail, Witness
 from ..protocol.text import printable
 from ..words import counted
-from .output import CLEAN, FOUND, paint, print_json
-from .trail import Checked, checked
+from .console import CLEAN, FOUND, BadInput, Progress, paint, print_json
+
+MAX_PROBLEMS_LISTED = 100
+
+
+class Checked(NamedTuple):
+    checker: TrailChecker
+    listed: list[Problem]
+    problems: int
+
+
+@contextmanager
+def checked(
+    action: str, args: list[str], opts: Namespace, witness: Witness | None = None
+) -> Iterator[Checked]:
+    if len(args) != 1:
+        raise BadInput(f"{action} needs one folder")
+    hashes = [digest.strip().lower() for digest in opts.hash or ()]
+    if not all(re.fullmatch("[0-9a-f]{64}", digest) for digest in hashes):
+        raise BadInput("--hash takes the 64 hexadecimal digits from a crawl's last log line")
+    listed, total = [], 0
+    with closing(TrailChecker(Path(args[0]), witness, hashes)) as checker:
+        with closing(Progress()) as progress:
+            checker.on_progress = lambda count: progress.show(f"Checked {count:,} records")
+            try:
+                for problem in checker.problems():
+                    total += 1
+                    if total <= MAX_PROBLEMS_LISTED:
+                        listed.append(problem)
+            except UnreadableTrail as error:
+                raise BadInput(error) from None
+        yield Checked(checker, listed, total)
+
 
 _CAVEATS = {
     "exempt": "sent without asking robots.txt, as exempt",

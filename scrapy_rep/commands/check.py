@@ -15,13 +15,12 @@ from ..policy.outcome import Answer
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target, without_credentials
 from ..protocol.markup import unwrap
+from ..protocol.optouts.sources import TOKEN
 from ..protocol.optouts.statements import join
-from ..protocol.optouts.training_token import TOKEN
 from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
 from ..protocol.text import decode, printable
 from ..words import duration
-from .lines import entries
-from .output import CLEAN, FOUND, BadInput, note, paint, print_json
+from .console import CLEAN, FOUND, BadInput, entries, note, paint, print_json
 from .project import NO_SITE, Project
 
 _NEIGHBOURS = 2

@@ -12,10 +12,9 @@ from ..policy.outcome import Document
 from ..policy.targets import Target
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
-from ..sharing import history
-from ..sharing.database import FILE, OtherVersion
+from ..sharing.database import FILE, OtherVersion, Version, read_history
 from ..sharing.stores import store_folder
-from .output import CLEAN, FOUND, BadInput, note, paint, print_json
+from .console import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
 
 MAX_LINES_SHOWN = 40
@@ -33,7 +32,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         raise BadInput(f"{folder} holds no store; is it the REP_STORE_DIR of a crawl?")
     for target in targets:
         try:
-            versions = history.read(folder, f"{Document.ROBOTS.value}:{target.origin}")
+            versions = read_history(folder, f"{Document.ROBOTS.value}:{target.origin}")
         except (sqlite3.Error, zlib.error, OtherVersion) as error:
             raise BadInput(f"cannot read {folder / FILE}: {error}") from None
         if not versions:
@@ -45,7 +44,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
     return status
 
 
-def _show(versions: list[history.Version], target: Target, robot: str, as_json: bool) -> None:
+def _show(versions: list[Version], target: Target, robot: str, as_json: bool) -> None:
     for number, version in enumerate(versions):
         before = versions[number - 1].body if number else b""
         change = change_in_file(before, version.body)

@@ -10,7 +10,7 @@ from ..policy.targets import Target
 from ..protocol.lint import Finding, lint
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
-from .output import CLEAN, FOUND, BadInput, paint, print_json
+from .console import CLEAN, FOUND, BadInput, paint, print_json
 from .project import Project
 
 

@@ -26,7 +26,7 @@ from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
 from ..runtime import Runtime
 from ..targets import Targets
-from .output import BadInput, as_typed, note
+from .console import BadInput, as_typed, note
 
 NO_SITE = "http://site.invalid"  # stands before a bare path
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from scrapy.settings import Settings
 
+from ..audit.html import render
 from ..audit.html.facts import Facts
-from ..audit.html.page import render
 from ..policy.targets import host_of
 from ..protocol.text import printable
 from ..words import counted
-from .output import CLEAN, FOUND, BadInput, as_typed, note, print_json
-from .trail import checked
+from .audit import checked
+from .console import CLEAN, FOUND, BadInput, as_typed, note, print_json
 
 _OF_A_TRAIL = (".jsonl", ".json", ".txt")
 

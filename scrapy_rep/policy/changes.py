@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..protocol.lines import ALLOW, DISALLOW, FILE_FIELDS, USER_AGENT, Diagnostics, tokenize
 from ..protocol.markup import unwrap
-from ..protocol.optouts.training_token import TOKEN
+from ..protocol.optouts.sources import TOKEN
 from ..protocol.robots import RobotsTxt
 from ..protocol.rules import LONGEST_MATCH
 from ..protocol.text import decode

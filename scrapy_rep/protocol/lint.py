@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from .lines import ALLOW, Line
-from .optouts.training_token import TOKEN
+from .optouts.sources import TOKEN
 from .patterns import PatternIndex, Pieces, pieces_of
 from .reader import Group
 from .robots import RobotsTxt

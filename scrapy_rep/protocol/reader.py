@@ -13,7 +13,7 @@ from .host import parse_host
 from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
 from .optouts.content_signals import parse_signal
-from .optouts.training_token import TOKEN, is_near_miss
+from .optouts.sources import TOKEN, is_near_miss
 from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
 

@@ -16,9 +16,8 @@ from .lines import (
     without_bom_lines,
 )
 from .markup import unwrap
-from .optouts.content_signals import ContentSignals
-from .optouts.labels import EARLY_LABELS, LABELS
-from .optouts.training_token import TOKEN
+from .optouts.content_signals import EARLY_LABELS, LABELS, ContentSignals
+from .optouts.sources import TOKEN
 from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share, estimate_weight
 from .text import decode

@@ -6,8 +6,7 @@ from itertools import islice
 from threading import Lock
 from typing import Any
 
-from .interface import Operation, Snoozes
-from .tables import Tables
+from .interface import Operation, Snoozes, Tables
 
 MAX_BYTES = 4_000_000
 """Of documents. The oldest go first."""

@@ -6,11 +6,20 @@ from pathlib import Path
 from time import time
 from typing import Any
 
-from . import history
-from .database import EXPIRING, Database, OtherVersion, is_damage, is_passing
-from .interface import IN_USE, PROBE, TIMEOUT, Get, Operation, Saw, Snoozes, Take, Unavailable
+from .database import EXPIRING, Database, OtherVersion, is_damage, is_passing, note_version
+from .interface import (
+    IN_USE,
+    PROBE,
+    TIMEOUT,
+    Get,
+    Operation,
+    Saw,
+    Snoozes,
+    Tables,
+    Take,
+    Unavailable,
+)
 from .presence import Presence
-from .tables import Tables
 
 _SWEEP_EVERY = 10.0
 _SWEPT_AT_ONCE = 1000
@@ -101,7 +110,7 @@ class SqliteStore:
             now, replies = self._clock(), []
             for operation in operations:
                 if isinstance(operation, Saw):
-                    history.note(connection, operation._replace(key=_storable(operation.key)))
+                    note_version(connection, operation._replace(key=_storable(operation.key)))
                 reply = tables.apply(worker, operation, now)
                 if isinstance(operation, Take) and reply == IN_USE:
                     reply = self._take_over(tables, worker, operation, now)

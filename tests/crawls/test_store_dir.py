@@ -13,7 +13,7 @@ from statistics import median
 import pytest
 
 import scrapy_rep
-from scrapy_rep.sharing import database, history
+from scrapy_rep.sharing import database
 
 from ..crawling import Crawl, Probe, crawl, scrapy_command
 from ..servers import Limited, Reply, gaps, redirect, robots, wait_until
@@ -187,7 +187,7 @@ def test_history_shows_each_version_and_what_changed(serve, store, folder):
         crawl([site.url("/no")], {**folder, **also, **STALE})
     command = ["robots", "history", site.url("/any"), f"-sREP_STORE_DIR={folder['REP_STORE_DIR']}"]
     first, second, third = map(json.loads, scrapy_command(*command, "--json").stdout.splitlines())
-    stored = history.read(Path(folder["REP_STORE_DIR"]), f"robots:{site.origin}")
+    stored = database.read_history(Path(folder["REP_STORE_DIR"]), f"robots:{site.origin}")
     assert [version.first_seen < version.last_seen for version in stored] == [True, False, False]
     assert first["first_seen"] <= first["last_seen"] <= second["first_seen"]
     assert second["removed"] == ["Disallow: /old  # under *"]

@@ -1,16 +1,124 @@
-"""What the report says of one site."""
+"""What the report says of one site.
+
+That is its counts, a chart with a bar for each gap between requests, and a listing of its
+robots.txt in which the deciding lines are marked.
+"""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from itertools import islice
+from math import ceil
 from typing import NamedTuple
 
 from ...policy.outcome import Document
+from ...protocol.markup import unwrap
+from ...protocol.text import decode, printable
 from ..checker import TrailChecker
-from ..findings import Disagreement
-from ..sites import site_of
-from .chart import Chart, chart
-from .listing import Listing, Mark, listing
-from .tally import Row, Tally, values_by_name
+from ..reader import Disagreement, Gap, site_of
+from .facts import Row, Tally, values_by_name
+
+MAX_BARS = 100
+_FEWEST_PLACES = 10
+
+
+class Bar(NamedTuple):
+    kind: str
+    height: float
+    delay: float
+    """Both are percentages of the chart's height."""
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]
+    places: int
+    gaps_a_bar: int
+    top: float
+    """In seconds."""
+    is_clipped: bool
+
+
+def chart(gaps: Iterable[Gap], count: int) -> Chart:
+    """Where a bar stands for several gaps it shows the worst, so that no short one is hidden."""
+    each, rest, shown = ceil(count / MAX_BARS), iter(gaps), []
+    while worst := min(islice(rest, each), key=_slack, default=None):
+        shown.append(worst)
+    lengths = sorted(gap.seconds for gap in shown)
+    # The pause between two crawls would flatten all the rest.
+    top = 2 * max(gap.delay for gap in shown) or _round_up(lengths[len(lengths) * 9 // 10])
+    bars = [
+        Bar(_kind(gap), round(min(max(gap.seconds / top, 0.01), 1) * 100, 1), gap.delay / top * 100)
+        for gap in shown
+    ]
+    return Chart(bars, max(len(bars), _FEWEST_PLACES), each, top, lengths[-1] > top)
+
+
+def _slack(gap: Gap) -> tuple[bool, float]:
+    return not gap.delay, gap.seconds - gap.delay
+
+
+def _kind(gap: Gap) -> str:
+    return "free" if not gap.delay else "short" if gap.is_short else "kept"
+
+
+def _round_up(seconds: float) -> float:
+    steps = (digit * 10.0**power for power in range(-2, 9) for digit in (1, 2, 5))
+    return next((step for step in steps if step >= seconds), seconds)
+
+
+WHOLE_UP_TO = 80
+MAX_MARKED = 40
+
+_OPENING, _NEIGHBOURS = 8, 1
+
+
+class Mark(NamedTuple):
+    role: str
+    times: int
+    example: str | None
+
+
+class Shown(NamedTuple):
+    number: int
+    text: str
+    marks: list[Mark]
+    skipped: int
+    """How many lines before it are left out."""
+
+
+class Listing(NamedTuple):
+    lines: list[Shown]
+    skipped: int
+    """At the end."""
+    marks_left_out: int
+
+
+def listing(body: bytes, marks: Mapping[int, list[Mark]], is_legacy: bool) -> Listing | None:
+    """None for a web page, which holds no rules."""
+    if (text := unwrap(decode(body), is_legacy)) is None:
+        return None
+    lines = text.removesuffix("\n").split("\n") if text else []
+    wanted, hidden = set(range(1, WHOLE_UP_TO + 1)), 0
+    if len(lines) > WHOLE_UP_TO:
+        busiest = sorted(marks, key=lambda number: -sum(mark.times for mark in marks[number]))
+        wanted = set(range(1, _OPENING + 1))
+        for number in busiest[:MAX_MARKED]:
+            wanted.update(range(number - _NEIGHBOURS, number + _NEIGHBOURS + 1))
+            wanted.add(_group_of(lines, number))
+        hidden = len(marks.keys() - wanted)
+    shown, last = [], 0
+    for number in sorted(number for number in wanted if 0 < number <= len(lines)):
+        words = printable(lines[number - 1].replace("\t", " "))
+        shown.append(Shown(number, words, marks.get(number, []), number - last - 1))
+        last = number
+    return Listing(shown, len(lines) - last, hidden)
+
+
+def _group_of(lines: list[str], number: int) -> int:
+    """The nearest User-agent line above, which says whom the rule is for."""
+    above = range(min(number, len(lines)), 0, -1)
+    return next((at for at in above if lines[at - 1].lstrip()[:4].lower() == "user"), 0)
+
 
 MAX_ROWS = 12
 MAX_VERSIONS = 3

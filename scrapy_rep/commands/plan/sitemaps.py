@@ -1,10 +1,19 @@
-"""Fetching sitemaps. They are ordinary requests, so robots.txt and the site's pace hold."""
+"""Fetches sitemaps and reads their entries, as sitemaps.org defines them.
+
+Sitemaps are fetched by ordinary requests, so robots.txt and the site's delay apply. They are not
+parsed by Scrapy's own reader, which does not report damage, and in 2.14 keeps the whole tree.
+"""
 
 import re
+import zlib
 from collections import deque
+from collections.abc import Iterator
+from gzip import BadGzipFile, GzipFile
+from io import BufferedReader, BytesIO
 from time import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from lxml import etree
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http.request import NO_CALLBACK
@@ -12,13 +21,105 @@ from scrapy.http.request import NO_CALLBACK
 from ...errors import ForbiddenByRobots, Interrupted
 from ...policy.judgement import is_robots_txt, judge
 from ...policy.targets import Target, without_credentials
-from ...protocol.text import printable
+from ...protocol.text import decode, printable
 from ...runtime import Runtime
 from ...words import duration
-from ..output import BadInput
-from .job import Job
-from .session import NOT_ALLOWED, Fetches, is_offsite, rules_of
-from .sitemap_file import MAX_SIZE, TOO_LARGE, BadSitemap, read_sitemap
+from ..console import BadInput, Entry, entries
+from .job import NOT_ALLOWED, Fetches, Job, is_offsite, rules_of
+
+MAX_SIZE = 50 * 2**20
+"""The protocol's limit, after decompression."""
+TOO_LARGE = f"it is larger than a sitemap may be ({MAX_SIZE // 2**20} MiB)"
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK = 1 << 16
+_MAX_NESTING = 256
+_ENTRY_IN = {"urlset": "url", "sitemapindex": "sitemap"}
+_BLANKS = re.compile(rb"(?:\xef\xbb\xbf)?\s*")
+
+
+class BadSitemap(Exception):
+    """The entries that came before it stand."""
+
+
+def read_sitemap(body: bytes) -> Iterator[tuple[bool, Entry] | None]:
+    """Yield each entry and whether it is another sitemap, and None now and then for a breath."""
+    stream: Any = BytesIO(body)
+    try:
+        if body.startswith(_GZIP_MAGIC):
+            stream = GzipFile(fileobj=stream)
+            if stream.seek(MAX_SIZE + 1) > MAX_SIZE:  # it stops at the end, and keeps nothing
+                raise BadSitemap(TOO_LARGE)
+            stream.seek(0)
+    except (BadGzipFile, EOFError, zlib.error) as error:
+        raise BadSitemap(f"its gzip data is damaged: {error}") from None
+    head = stream.read(_CHUNK)
+    start = decode(head).lstrip()
+    if start.startswith("<"):
+        # Scripts often put a blank line before the XML declaration.
+        blanks = _BLANKS.match(head)
+        yield from _from_xml(head[blanks.end() :] if blanks else head, stream)
+    elif start[:8].lower().startswith(("http://", "https://")):
+        stream.seek(0)
+        yield from ((False, entry) for entry in entries(BufferedReader(stream)))
+    else:
+        raise BadSitemap("it is neither XML nor a list of URLs" if start else "it is empty")
+
+
+class _Collector:
+    """A target for lxml's parser, so that no tree is built."""
+
+    def __init__(self) -> None:
+        self.root = ""
+        self.found: list[str] = []
+        self.path: list[str] = []
+        self._wanted: list[str] = []
+        self._text: list[str] | None = None
+
+    def start(self, tag: str, attributes: object) -> None:
+        self.path.append(tag)
+        if not self.root:
+            # Any namespace will do, but an image's <loc> is in another than the page's.
+            self.root = tag.rpartition("}")[2]
+            namespace = tag.removesuffix(self.root)
+            self._wanted = [tag, namespace + _ENTRY_IN.get(self.root, ""), namespace + "loc"]
+        elif self.path == self._wanted:
+            self._text = []
+
+    def data(self, text: str) -> None:
+        if self._text is not None:
+            self._text.append(text)
+
+    def end(self, tag: str) -> None:
+        if self._text is not None and len(self.path) == 3:
+            self.found.append("".join(self._text).strip())
+            self._text = None
+        self.path.pop()
+
+    def close(self) -> None:
+        pass
+
+
+def _from_xml(chunk: bytes, stream: Any) -> Iterator[tuple[bool, Entry] | None]:
+    collector = _Collector()
+    parser = etree.XMLParser(target=collector, recover=True, resolve_entities=False)
+    while chunk:
+        parser.feed(chunk)
+        if collector.root and collector.root not in _ENTRY_IN:
+            raise BadSitemap(f"it begins with <{collector.root}>, not <urlset> or <sitemapindex>")
+        if len(collector.path) > _MAX_NESTING:
+            raise BadSitemap(f"its elements are nested more than {_MAX_NESTING} deep")
+        if not (chunk := stream.read(_CHUNK)):
+            parser.close()
+        for url in filter(None, collector.found):
+            yield collector.root != "urlset", Entry(None, url)
+        collector.found.clear()
+        yield None
+    for fault in parser.feed_error_log.filter_from_fatals():
+        raise BadSitemap(
+            f"its XML is damaged at line {fault.line} ({fault.message}); what is readable counts"
+        )
+
 
 MAX_SITEMAPS = 50_000
 MAX_DEPTH = 5

@@ -1,22 +1,229 @@
-"""The work of a plan: read the sitemaps, count each origin's URLs, and time each host."""
+"""The work of a plan: count each origin's URLs, and forecast each host's time.
+
+:class:`Survey` runs the steps. For each origin, :class:`LookUp` gets the files that a crawl would
+read. :class:`Tally` then decides what a crawl would do with each URL: refuse it, drop it as seen,
+move it to a mirror, or fetch it. :func:`timetable` finds the origin's delay and visiting hours
+around the clock, from which the time is forecast.
+"""
 
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import groupby, pairwise
 from time import time
+from typing import Any, NamedTuple
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...compat.delays import SlotDelays
 from ...compat.engine import ATTEMPT
-from ...pacing.forecast import DAY, Lane, forecast
+from ...pacing.forecast import DAY, Lane, Terms, Timetable, forecast
+from ...policy.judgement import Decision, grounds, is_robots_txt, judge, needs_tdmrep
 from ...policy.outcome import Document
+from ...policy.settings import Policy
 from ...policy.snapshot import Snapshot
+from ...policy.targets import Target
+from ...protocol.host import on_mirror
+from ...protocol.pace import NO_PACE
+from ...protocol.rules import Verdict
 from ...runtime import Runtime
-from .job import Job, Site
-from .look_up import Known, LookUp
-from .session import Fetches
+from ...targets import Targets, url_on_the_wire
+from .job import FETCHED, GIVEN, NOT_ALLOWED, Fetches, Job, Site, is_offsite, rules_of
 from .sitemaps import Sitemaps
-from .tally import Tally
+
+
+class Known(NamedTuple):
+    """An origin with its files. It has none where a crawl would not ask for them."""
+
+    target: Target
+    snapshot: Snapshot | None = None
+    tdmrep: Snapshot | None = None
+    lacks_tdmrep: bool = False
+    """A crawl would read that file, but it cannot be had now."""
+
+    @property
+    def names_a_mirror(self) -> str | None:
+        host = self.snapshot.robots.host if self.snapshot else None
+        return on_mirror(self.target.origin, host) if host else None
+
+
+class LookUp:
+    def __init__(
+        self, job: Job, crawler: Crawler, run: Runtime, file: Snapshot | None, fetches: Fetches[Any]
+    ) -> None:
+        """With a *file*, that stands for every origin's robots.txt."""
+        self._job, self._crawler, self._run = job, crawler, run
+        self._file, self._fetches = file, fetches
+
+    async def origin(self, target: Target) -> tuple[Known, Known | None]:
+        """Return the origin, and the mirror to which its pages would move."""
+        number = self._job.site(target).number
+        home = await self._with_rules(target)
+        mirror = await self._mirror(home)
+        home = await self._with_tdmrep(home, self._job.spool.urls(number))
+        if mirror:
+            moved = (on_mirror(url, mirror.target.origin) for url in self._job.spool.urls(number))
+            mirror = await self._with_tdmrep(mirror, filter(None, moved))
+        return home, mirror
+
+    async def _with_rules(self, target: Target) -> Known:
+        if target.bypass or is_offsite(self._crawler, target):
+            return Known(target)
+        return Known(target, self._file or await rules_of(self._run, target))
+
+    async def _mirror(self, home: Known) -> Known | None:
+        """As in a crawl, not one that is offsite or that points elsewhere itself."""
+        origin = home.target.policy.prefer_host and home.names_a_mirror
+        target = self._run.targets.of_url(origin) if origin else None
+        if not target or is_offsite(self._crawler, target):
+            return None
+        mirror = await self._with_rules(target)
+        return None if mirror.names_a_mirror else mirror
+
+    async def _with_tdmrep(self, known: Known, urls: Iterable[str]) -> Known:
+        """It is fetched only for a page that robots.txt allows."""
+        target, policy = known.target, known.target.policy
+        if not known.snapshot or not needs_tdmrep(policy):
+            return known
+        if self._file:
+            return known._replace(lacks_tdmrep=True)
+        robot = self._run.targets.robot(None, policy)
+        for page in map(Request, urls):
+            is_refused = judge(known.snapshot, policy, page.url, robot, time()).reason
+            if not (is_refused or is_robots_txt(page.url)):
+                site, _, tdmrep = await self._run.sites.look_up(
+                    page, target, any_copy=True, is_page=True
+                )
+                return known._replace(tdmrep=tdmrep, lacks_tdmrep=not (tdmrep or site.tdmrep_ban))
+            if self._fetches.is_starved:
+                await self._fetches.breathe()
+        return known
+
+
+_MINUTES = range(0, int(DAY), 60)
+
+
+def timetable(
+    snapshot: Snapshot, policy: Policy, url: str, robot: str
+) -> tuple[Timetable, list[Decision]]:
+    """*url* is one that the rules allow. Also return the decisions that refuse it at some hours."""
+    starts, terms, refusals = list[float](), list[Terms](), []
+    for start, end in pairwise([*_turning_points(snapshot, policy, robot), DAY]):
+        decision = judge(snapshot, policy, url, robot, (start + end) / 2)
+        if decision.reason:
+            refusals.append(decision)
+        delay = decision.delay.seconds if decision.delay and not decision.reason else 0.0
+        found = Terms(delay, decision.opens_in > 0, decision.reason)
+        if found not in terms[-1:]:
+            starts.append(start)
+            terms.append(found)
+    return Timetable(starts, terms), refusals
+
+
+def _turning_points(snapshot: Snapshot, policy: Policy, robot: str) -> list[float]:
+    """The seconds of the day at which the judgement of one URL can change."""
+    pace, points = snapshot.rules_for(robot, policy).pace, {0.0}
+    if pace is not NO_PACE:
+        points.update(next(run) for _, run in groupby(_MINUTES, pace.delay))
+    if pace.visit_line(0):
+        for is_closed, run in groupby(_MINUTES, lambda second: pace.opens_in(second) > 0):
+            points.add(start := next(run))
+            if is_closed:
+                points.add((start + pace.opens_in(start) - policy.max_visit_wait) % DAY)
+    return sorted(points)
+
+
+OFFSITE = "offsite"
+
+_EXEMPT = Decision(Verdict(True))
+_OFFSITE = Decision(Verdict(False), OFFSITE)
+
+
+class Tally:
+    def __init__(
+        self, job: Job, crawler: Crawler, targets: Targets, drops_duplicates: bool, now: float
+    ) -> None:
+        assert crawler.request_fingerprinter
+        self._job, self._crawler, self._targets, self._now = job, crawler, targets, now
+        self._fingerprint = crawler.request_fingerprinter.fingerprint
+        self._drops_duplicates = drops_duplicates
+        self._timed: dict[Site, bool] = {}
+        """The sites that have a timetable, and whether it is that of a page."""
+
+    def count(self, home: Known, mirror: Known | None) -> Iterator[None]:
+        """Count an origin's URLs, one at each step."""
+        site = self._job.site(home.target)
+        is_dropped = is_offsite(self._crawler, home.target)
+        for url in self._job.spool.urls(site.number):
+            request = Request(url)
+            decision = _OFFSITE if is_dropped else self._judge(home, request)
+            self._count(site, home, mirror, request, decision)
+            yield
+        for known in filter(None, (home, mirror)):
+            if there := self._job.sites.get(known.target.origin):
+                self._time(there, known, known.target.origin + "/robots.txt")
+
+    def _count(
+        self, site: Site, home: Known, mirror: Known | None, given: Request, decision: Decision
+    ) -> None:
+        known, request = home, given
+        if mirror and decision.mirror_url:
+            known, request = mirror, Request(decision.mirror_url)
+            decision = self._judge(mirror, request)
+        if decision.clean_url:
+            request = Request(decision.clean_url)
+
+        is_fetched_as_given = request is given and not decision.reason
+        marks = self._mark(given, GIVEN | FETCHED * is_fetched_as_given)
+        if marks & GIVEN:
+            site.duplicates += 1
+        elif decision.reason:
+            site.refused[decision.reason] += 1
+            self._note_grounds(site, known, decision)
+        else:
+            there = site if known is home else self._job.site(known.target)
+            site.moved += there is not site
+            if (marks if is_fetched_as_given else self._mark(request, FETCHED)) & FETCHED:
+                there.merged += 1
+            else:
+                there.allowed += 1
+                there.lacks_tdmrep = known.lacks_tdmrep
+                self._time(there, known, request.url)
+
+    def _judge(self, known: Known, request: Request) -> Decision:
+        if not known.snapshot:
+            return _EXEMPT
+        policy = known.target.policy
+        robot = self._targets.robot(None, policy)
+        decision = judge(known.snapshot, policy, request.url, robot, self._now, known.tdmrep)
+        if not decision.reason and (sent := url_on_the_wire(request)):
+            as_sent = judge(known.snapshot, policy, sent, robot, self._now, known.tdmrep)
+            return as_sent if as_sent.reason else decision
+        return decision
+
+    def _mark(self, request: Request, marks: int) -> int:
+        if not self._drops_duplicates:
+            return 0
+        return self._job.spool.mark(self._fingerprint(request), marks)
+
+    def _time(self, site: Site, known: Known, url: str) -> None:
+        """robots.txt itself has the site's delay but keeps no hours, so a page's terms win."""
+        if self._timed.get(site) or not known.snapshot:
+            return
+        self._timed[site] = not is_robots_txt(url)
+        policy = known.target.policy
+        robot = self._targets.robot(None, policy)
+        site.timetable, refusals = timetable(known.snapshot, policy, url, robot)
+        for decision in refusals:
+            self._note_grounds(site, known, decision)
+
+    @staticmethod
+    def _note_grounds(site: Site, known: Known, decision: Decision) -> None:
+        if decision.reason and decision.reason not in site.grounds:
+            why = known.snapshot and grounds(decision, known.snapshot)
+            where = "" if known.target.origin == site.target.origin else "on its mirror, "
+            site.grounds[decision.reason] = where + (why or NOT_ALLOWED)
+
 
 _AT_ONCE = 64
 

@@ -1,1 +1,1 @@
-"""The ways of saying no to a use of a page. Each has a file here, and a row in ``sources.py``."""
+"""The ways of saying no to a use of a page. ``sources.py`` lists them all."""

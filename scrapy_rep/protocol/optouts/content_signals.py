@@ -1,20 +1,57 @@
-"""Content-Signal and Content-Usage lines in robots.txt, and the Content-Signal header."""
+"""Content-Signal and Content-Usage, as lines in robots.txt and as response headers.
+
+Content-Usage is from draft-ietf-aipref-attach. Both use labels, which differ between Content
+Signals and the drafts of the IETF vocabulary; the tables below map them all to our purposes.
+"""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ..lines import CONTENT_SIGNAL, SIGNAL_FIELDS, Line
+from ..lines import CONTENT_SIGNAL, CONTENT_USAGE, SIGNAL_FIELDS, Line
 from ..patterns import PatternIndex, is_pattern, specificity
-from .labels import EARLY_LABELS, LABELS, by_purpose
-from .statements import HEADER, ROBOTS_TXT, Page, Statement, quoted
+from .statements import AI_INPUT, AI_TRAIN, HEADER, ROBOTS_TXT, SEARCH, TDM, Page, Statement, quoted
+
+_ALL_USE = ("bots", "all")
+# From the narrowest to the broadest. In one statement the narrowest that speaks decides, as in
+# the drafts that had broad labels: "bots=n, train-ai=y" allows training.
+_COVERING: dict[str, list[tuple[str, ...]]] = {
+    SEARCH: [("search",)],
+    AI_INPUT: [("ai-input", "ai-use", "ai-output", "inference"), ("tdm",), _ALL_USE],
+    AI_TRAIN: [("ai-train", "train-ai"), ("ai",), ("tdm",), _ALL_USE],
+    TDM: [("tdm",), _ALL_USE],
+}
+# These may be only a part of the purpose, so their no counts and their yes lifts no other no.
+_PARTS: dict[str, tuple[str, ...]] = {AI_INPUT: ("ai",), AI_TRAIN: ("genai", "train-genai")}
+
+LABELS = frozenset(
+    label
+    for purpose, tiers in _COVERING.items()
+    for tier in (*tiers, _PARTS.get(purpose, ()))
+    for label in tier
+)
+EARLY_LABELS = frozenset({"search", "ai-input", "ai-train", "train-ai"})
+"""All that readings 1 and 2 knew."""
+
+
+def by_purpose(said: Mapping[str, bool]) -> dict[str, bool]:
+    """From the answers of one statement by label, to those by purpose."""
+    answers = {}
+    for purpose, tiers in _COVERING.items():
+        spoken = ([said[label] for label in tier if label in said] for tier in tiers)
+        found = next(filter(None, spoken), [])
+        found += [said[label] for label in _PARTS.get(purpose, ()) if label in said]
+        if found:
+            answers[purpose] = all(found)
+    return answers
+
 
 if TYPE_CHECKING:
     from ..rules import Share
     from .sources import Files
 
-HEADERS = (CONTENT_SIGNAL.lower(),)
+SIGNAL_HEADERS = (CONTENT_SIGNAL.lower(),)
 
 _ANSWERS = {"yes": True, "y": True, "no": False, "n": False}
 _PREFERENCE = re.compile(r"([a-z][a-z0-9_.-]*)\s*=\s*([a-z]+)")
@@ -121,7 +158,33 @@ def read_lines(files: "Files", path: str) -> Iterable[Statement]:
     return files.rules.signals.at(path) if files.rules.signals else ()
 
 
-def read_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
-    for value in page.headers.get(HEADERS[0], ()):
+def read_signal_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
+    for value in page.headers.get(SIGNAL_HEADERS[0], ()):
         for purpose, allowed in parse_signal(value)[1]:
             yield Statement(purpose, allowed, HEADER, quoted(CONTENT_SIGNAL, value))
+
+
+USAGE_HEADERS = (CONTENT_USAGE.lower(),)
+
+
+def read_usage_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
+    """Its lines are one dictionary (RFC 9651, 4.2). One that does not parse says nothing."""
+    if value := ", ".join(filter(None, page.headers.get(USAGE_HEADERS[0], ()))):
+        for purpose, allowed in by_purpose(_preferences(value)).items():
+            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_USAGE, value))
+
+
+def _preferences(value: str) -> dict[str, bool]:
+    import http_sf  # few crawls ever meet this header
+
+    try:
+        members = http_sf.parse(value.encode("ascii"), tltype="dictionary")
+    except (ValueError, OverflowError):
+        return {}
+    assert isinstance(members, dict)
+    items = {key: member[0] for key, member in members.items() if isinstance(member, tuple)}
+    return {
+        label: item == "y"
+        for label, item in items.items()
+        if label in LABELS and isinstance(item, http_sf.Token) and str(item) in ("y", "n")
+    }

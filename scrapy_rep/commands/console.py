@@ -1,4 +1,7 @@
-"""Printing for people, and the exit status."""
+"""What the commands read and print: lists of URLs, coloured text, progress, and the exit status.
+
+A list of URLs is read a line at a time, in whatever encoding it was saved.
+"""
 
 import io
 import json
@@ -6,13 +9,54 @@ import os
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from io import BufferedReader, TextIOWrapper
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
 from scrapy.settings import Settings
 
 from ..protocol.text import printable
+
+MAX_LINE = 65_536
+
+# A second column would pass for part of the URL. A bare comma is common in real ones.
+_SEVERAL_COLUMNS = re.compile(r'\t|\shttps?://|[,;]["\s]|"[,;]', re.I).search
+_QUOTED = re.compile(r'"([^"]*)"').fullmatch
+
+
+class Entry(NamedTuple):
+    line: int | None
+    text: str
+    fault: str | None = None
+
+
+def entries(stream: BufferedReader) -> Iterator[Entry]:
+    """Blank lines and comments are left out."""
+    reader = TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "replace")
+    number = 0
+    try:
+        while line := reader.readline(MAX_LINE + 1):
+            number += 1
+            if len(line.rstrip("\n")) > MAX_LINE:
+                yield Entry(number, line, f"longer than {MAX_LINE:,} characters")
+                while line and not line.endswith("\n"):
+                    line = reader.readline(MAX_LINE)
+            # Files that were joined have a byte order mark each.
+            elif (text := line.lstrip("\ufeff").strip()) and not text.startswith("#"):
+                yield _entry(number, text)
+    finally:
+        reader.detach()
+
+
+def _entry(number: int, text: str) -> Entry:
+    if "\ufffd" in text:
+        return Entry(number, text, "neither UTF-8 nor UTF-16")
+    if quoted := _QUOTED(text):  # as a spreadsheet saves a URL that has a comma
+        return Entry(number, quoted[1].strip())
+    return Entry(number, text, "more than one column" if _SEVERAL_COLUMNS(text) else None)
+
 
 CLEAN, FOUND, UNUSABLE = 0, 1, 2
 INTERRUPTED = 130

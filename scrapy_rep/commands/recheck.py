@@ -1,0 +1,267 @@
+"""``scrapy robots recheck``: which of a trail's fetched URLs their sites refuse today.
+
+While the trail is verified, :class:`Holdings` collects the fetched URLs on disk. Each origin's
+files are then fetched once, and its URLs are judged by them.
+"""
+
+import json
+import pickle
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import groupby
+from time import time
+from typing import NamedTuple
+
+from scrapy.settings import SETTINGS_PRIORITIES, Settings
+
+from ..audit.reader import How, Record, Witness, site_of
+from ..audit.scratch import scratch
+from ..policy.judgement import (
+    PURPOSE,
+    UNREACHABLE,
+    Decision,
+    Judged,
+    grounds,
+    is_robots_txt,
+    judge,
+    needs_tdmrep,
+)
+from ..policy.outcome import Answer
+from ..policy.settings import FIELDS, Policy
+from ..policy.snapshot import Snapshot
+from ..protocol.optouts.statements import TDMREP_JSON
+from ..protocol.rules import Verdict
+from ..protocol.text import printable
+from ..words import counted
+from .audit import checked
+from .console import CLEAN, FOUND, Progress, note, paint, print_json
+from .project import Fetched, Project
+
+_SCHEMA = """
+CREATE TABLE pages (origin, url, robot, policy, was_refused);
+CREATE TABLE noes (url, purpose, source, rule, PRIMARY KEY (url, purpose));
+CREATE TABLE withheld (url PRIMARY KEY);
+CREATE TABLE files (origin PRIMARY KEY, answers);
+"""
+
+
+class Held(NamedTuple):
+    url: str
+    robot: str
+    policy: Policy
+    was_refused: bool
+    """Then too, as in a dry run."""
+
+
+class Holdings(Witness):
+    """*adapted* gives the policy to judge by today, for that of the crawl if it is known."""
+
+    def __init__(self, adapted: Callable[[Policy | None], Policy]) -> None:
+        self._database = scratch(_SCHEMA)
+        self._adapted = adapted
+        self._numbers: dict[Policy | None, int] = {}
+        self._policies: list[Policy] = []
+        self.exempt = 0
+
+    def obtained(self, url: str, robot: str, judged: Judged | None, how: How) -> None:
+        decision = judged.decision if judged else None
+        if not decision and how is not How.STRAY:
+            self.exempt += 1
+            return
+        if is_robots_txt(url):
+            return
+        policy = judged.policy if judged else None
+        if policy not in self._numbers:
+            self._numbers[policy] = len(self._policies)
+            self._policies.append(self._adapted(policy))
+        # As JSON, since SQLite takes no lone surrogate.
+        row = (site_of(url)[0], json.dumps(url), json.dumps(robot), self._numbers[policy])
+        was_refused = bool(decision and decision.reason)
+        self._database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?)", (*row, was_refused))
+
+    def decided(self, record: Record, judged: Judged) -> None:
+        if judged.page and not judged.policy.dry_run:
+            self._database.execute("REPLACE INTO withheld VALUES (?)", [json.dumps(record["url"])])
+
+    def happened(self, record: Record) -> None:
+        for purpose, said in record["signals"].items() if record["event"] == "page" else ():
+            if not said["allowed"]:
+                row = map(json.dumps, (record["url"], purpose, said["source"], said["rule"]))
+                self._database.execute("REPLACE INTO noes VALUES (?, ?, ?, ?)", list(row))
+
+    def no_on_page(self, url: str, purpose: str) -> Verdict | None:
+        """What the page itself said when it was fetched, unless the crawl discarded it."""
+        query = (
+            "SELECT source, rule FROM noes WHERE url = :url AND purpose = :purpose"
+            " AND NOT EXISTS (SELECT 1 FROM withheld WHERE url = :url)"
+        )
+        values = {"url": json.dumps(url), "purpose": json.dumps(purpose)}
+        if not (row := self._database.execute(query, values).fetchone()):
+            return None
+        return Verdict(False, rule=str(json.loads(row[1])), source=str(json.loads(row[0])))
+
+    def origins(self) -> dict[str, Policy]:
+        """Each with a policy to fetch its files by: one that needs tdmrep.json, if any does."""
+        self._database.execute("CREATE INDEX in_order ON pages (origin, url)")
+        found: dict[str, Policy] = {}
+        query = "SELECT origin, policy, min(robot) FROM pages GROUP BY origin, policy"
+        for origin, number, robot in self._database.execute(query):
+            if needs_tdmrep(policy := self._policies[number]):
+                found[origin] = replace(policy, robot_name=policy.robot_name or json.loads(robot))
+            found.setdefault(origin, policy)
+        return dict(sorted(found.items()))
+
+    def pages(self, origin: str) -> Iterator[Held]:
+        """In the order of their URLs."""
+        query = "SELECT url, robot, policy, was_refused FROM pages WHERE origin = ? ORDER BY url"
+        for url, robot, number, was_refused in self._database.execute(query, (origin,)):
+            yield Held(
+                json.loads(url), json.loads(robot), self._policies[number], bool(was_refused)
+            )
+
+    def keep(self, origin: str, fetched: Fetched) -> None:
+        """Judging here would stall the other fetches. An error is kept in words."""
+        answers = [it and (replace(it, error=None), it.error and it.story) for it in fetched]
+        self._database.execute("INSERT INTO files VALUES (?, ?)", (origin, pickle.dumps(answers)))
+
+    def files(self, origin: str) -> tuple[Snapshot, Snapshot | None]:
+        query = "SELECT answers FROM files WHERE origin = ?"
+        robots, tdmrep = pickle.loads(self._database.execute(query, (origin,)).fetchone()[0])
+        return _snapshot(*robots), _snapshot(*tdmrep) if tdmrep else None
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _snapshot(answer: Answer, failure: str | None) -> Snapshot:
+    snapshot = Snapshot.of(answer)
+    return replace(snapshot, story=failure) if failure else snapshot
+
+
+# The question is whether a page may be had, not when. A site that is down has not said yes.
+_FOR_TODAY = {
+    "REP_CRAWL_DELAY": False,
+    "REP_VISIT_TIME": "ignore",
+    "REP_ON_UNREACHABLE": "refuse",
+    "REP_DRY_RUN": False,
+}
+_NOT_ASKED = Decision(
+    Verdict(False, source=TDMREP_JSON),
+    UNREACHABLE,
+    story="tdmrep.json cannot be asked for, by the site's Visit-time or its delay",
+)
+
+
+def run(args: list[str], opts: Namespace, settings: Settings) -> int:
+    project = Project(settings, opts)
+    changes = {**_overrides(settings, opts), **_FOR_TODAY}
+    with closing(Holdings(lambda policy: (policy or project.policy).updated(changes))) as holdings:
+        with checked("recheck", args, opts, holdings) as (_, _, problems):
+            if problems:
+                note("the trail does not verify, so URLs may be missing; see scrapy robots audit")
+        origins = holdings.origins()
+        _fetch(project, origins, holdings)
+        totals: Counter[str] = Counter()
+        for origin in origins:
+            totals += _recheck(origin, holdings, opts.json)
+    if holdings.exempt:
+        note(f"{counted(holdings.exempt, 'exempt request')} left out")
+    if not opts.json:
+        _print_totals(totals, len(origins))
+    return FOUND if totals["refused"] or totals["unknown"] else CLEAN
+
+
+def _overrides(settings: Settings, opts: Namespace) -> dict[str, object]:
+    """The trail's own settings stand, but for those on the command line."""
+    typed = SETTINGS_PRIORITIES["cmdline"]
+    given = {name: settings[name] for name in FIELDS if settings.getpriority(name) == typed}
+    options = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent}
+    return given | {name: value for name, value in options.items() if value is not None}
+
+
+def _fetch(project: Project, origins: Mapping[str, Policy], holdings: Holdings) -> None:
+    targets = []
+    for origin, policy in origins.items():
+        target = project.resolve(origin)[1]
+        names = ("purpose", "robot_name", "mode", "also_obey")
+        policy = replace(target.policy, **{name: getattr(policy, name) for name in names})
+        targets.append(target._replace(origin=origin, policy=policy))
+    with closing(Progress()) as progress:
+        done = 0
+
+        def keep(origin: str, fetched: Fetched) -> None:
+            nonlocal done
+            done += 1
+            holdings.keep(origin, fetched)
+            progress.show(f"Fetched robots.txt of {done:,} of {len(targets):,} sites")
+
+        if targets:
+            project.fetch_each(targets, keep)
+
+
+def _recheck(origin: str, holdings: Holdings, as_json: bool) -> Counter[str]:
+    robots, tdmrep = holdings.files(origin)
+    totals, failure = Counter[str](), ""
+    for held, decision in _judged(holdings, origin, robots, tdmrep):
+        totals["urls"] += 1
+        if not decision.reason:
+            continue
+        why, is_unknown = grounds(decision, robots), decision.reason == UNREACHABLE
+        totals["unknown" if is_unknown else "refused"] += 1
+        if as_json:
+            verdict = decision.verdict
+            print_json(
+                {
+                    "url": held.url,
+                    "reason": decision.reason,
+                    "line": verdict.line,
+                    "rule": verdict.rule,
+                    "source": verdict.source,
+                    "why": why,
+                    "agent": held.policy.robot_name or held.robot,
+                    "was_refused": held.was_refused,
+                }
+            )
+        elif is_unknown:
+            failure = why
+        else:
+            then = "; it was refused then too" if held.was_refused else ""
+            url = printable(held.url, 2000)
+            print(f"{paint('REFUSED', 'red')}  {url}  {decision.reason}: {why}{then}")
+    if failure:
+        urls = counted(totals["unknown"], "URL")
+        print(f"{paint('UNKNOWN', 'yellow')}  {origin}  {urls}: {failure}")
+    return totals
+
+
+def _judged(
+    holdings: Holdings, origin: str, robots: Snapshot, tdmrep: Snapshot | None
+) -> Iterator[tuple[Held, Decision]]:
+    """One answer for each URL. A refusal for any robot that fetched it stands."""
+    for _, fetches in groupby(holdings.pages(origin), lambda held: held.url):
+        for held in dict.fromkeys(fetches):
+            if (decision := _decide(held, holdings, robots, tdmrep)).reason:
+                break
+        yield held, decision
+
+
+def _decide(held: Held, holdings: Holdings, robots: Snapshot, tdmrep: Snapshot | None) -> Decision:
+    policy, url = held.policy, held.url
+    reserved = tdmrep if needs_tdmrep(policy) else None
+    decision = judge(robots, policy, url, policy.robot_name or held.robot, time(), reserved)
+    if decision.reason or not policy.purpose:
+        return decision
+    if policy.page_directives != "ignore" and (no := holdings.no_on_page(url, policy.purpose)):
+        return Decision(no, PURPOSE)
+    return _NOT_ASKED if needs_tdmrep(policy) and not tdmrep else decision
+
+
+def _print_totals(totals: Counter[str], sites: int) -> None:
+    line = f"{counted(totals['urls'], 'fetched URL')} on {counted(sites, 'site')}: "
+    line += f"{totals['refused'] or 'none'} now refused"
+    if totals["unknown"]:
+        line += f", {totals['unknown']} unknown"
+    print(paint(line, "red" if totals["refused"] else "yellow" if totals["unknown"] else "green"))
