@@ -35,11 +35,11 @@ def write_for_ever(folder, worker):
     store = SqliteStore(folder)
     for number in count():
         document = b"%d" % number * 5000
-        take = Take("turn", 600 + LEASE)
+        take = Take("turn", 60 + LEASE)
         store.apply(worker, [take, Put("a", 600, document), Put("b", 600, document)])
 
 
-def test_a_kill_at_any_moment_leaves_whole_batches_and_frees_the_lease(tmp_path):
+def test_a_kill_at_any_moment_leaves_whole_batches_and_a_lease_that_lapses(tmp_path):
     rng = random.Random(0)
     for number in range(5):
         query(tmp_path, "DELETE FROM leases") if number else None
@@ -50,9 +50,12 @@ def test_a_kill_at_any_moment_leaves_whole_batches_and_frees_the_lease(tmp_path)
             time.sleep(rng.uniform(0, 0.05))
             writer.kill()
             writer.join()
-        with closing(SqliteStore(tmp_path)) as store:
+        with closing(SqliteStore(tmp_path, clock := Clock())) as store:
+            clock.now = time.time()
             wait, a, b = store.apply(TWO, [Take("turn", 2 + LEASE), Get("a"), Get("b")])
-            assert (wait, a[0], store.warning) == (2, b[0], None)
+            assert (wait, a[0], store.warning) == (IN_USE, b[0], None)
+            clock.now += 60 + LEASE
+            assert store.apply(TWO, [Take("turn", 2 + LEASE)]) == [0]
 
 
 LEASES = "SELECT * FROM leases"

@@ -151,9 +151,3 @@ class Tables(NamedTuple):
             case Snoozes(most):
                 return self.snoozes.left(most, now)
         return None
-
-    def inherit(self, take: Take, holder: str, now: float) -> float:
-        """End the lease of a worker that has died. It may have sent a request just now."""
-        rest = max(take.seconds - LEASE, 0.0)
-        self.apply(holder, Release(take.key, rest), now)
-        return rest

@@ -8,7 +8,6 @@ from typing import Any
 
 from .database import EXPIRING, Database, OtherVersion, is_damage, is_passing, note_version
 from .interface import (
-    IN_USE,
     PROBE,
     TIMEOUT,
     Get,
@@ -16,10 +15,8 @@ from .interface import (
     Saw,
     Snoozes,
     Tables,
-    Take,
     Unavailable,
 )
-from .presence import Presence
 
 _SWEEP_EVERY = 10.0
 _SWEPT_AT_ONCE = 1000
@@ -65,7 +62,7 @@ class SqliteStore:
         self.name = f"the store in {folder}"
         self.warning: str | None = None
         self._clock = clock
-        self._database, self._presence = Database(folder), Presence(folder / "workers")
+        self._database = Database(folder)
         self._sweep_at = 0.0
         try:
             self._mending("", [PROBE], 0)
@@ -101,7 +98,6 @@ class SqliteStore:
 
     def _apply(self, worker: str, operations: Sequence[Operation], timeout: float) -> list[Any]:
         connection = self._database.connect(timeout)
-        self._presence.announce(worker)
         tables = Tables(*(_Table(connection, name) for name in EXPIRING))
         if all(isinstance(operation, Get | Snoozes) for operation in operations):
             return [tables.apply(worker, operation, self._clock()) for operation in operations]
@@ -111,19 +107,10 @@ class SqliteStore:
             for operation in operations:
                 if isinstance(operation, Saw):
                     note_version(connection, operation._replace(key=_storable(operation.key)))
-                reply = tables.apply(worker, operation, now)
-                if isinstance(operation, Take) and reply == IN_USE:
-                    reply = self._take_over(tables, worker, operation, now)
-                replies.append(reply)
+                replies.append(tables.apply(worker, operation, now))
             if timeout and now >= self._sweep_at:
                 self._sweep(connection, now)
         return replies
-
-    def _take_over(self, tables: Tables, worker: str, take: Take, now: float) -> Any:
-        holder, _ = tables.leases.get(take.key, now) or ("", 0)
-        if not self._presence.has_died(str(holder)):
-            return IN_USE
-        return tables.inherit(take, holder, now) or tables.apply(worker, take, now)
 
     def _sweep(self, connection: sqlite3.Connection, now: float) -> None:
         self._sweep_at = now + _SWEEP_EVERY
@@ -134,5 +121,4 @@ class SqliteStore:
                 self._sweep_at = now
 
     def close(self) -> None:
-        self._presence.close()
         self._database.close()
