@@ -12,7 +12,7 @@ from ..policy.outcome import Document
 from ..policy.targets import Target
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
-from ..sharing.database import FILE, OtherVersion, Version, read_history
+from ..sharing.database import FILE, UnsupportedFormat, Version, read_history
 from ..sharing.stores import store_folder
 from .console import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
@@ -33,7 +33,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
     for target in targets:
         try:
             versions = read_history(folder, f"{Document.ROBOTS.value}:{target.origin}")
-        except (sqlite3.Error, zlib.error, OtherVersion) as error:
+        except (sqlite3.Error, zlib.error, UnsupportedFormat) as error:
             raise BadInput(f"cannot read {folder / FILE}: {error}") from None
         if not versions:
             note(f"no robots.txt of {target.origin} is stored; the scheme and the port count")

@@ -18,7 +18,7 @@ FILE = "store.sqlite3"
 VERSION = 1
 EXPIRING = ("leases", "documents", "snoozes")
 
-_OURS = int.from_bytes(b"sREP", "big")
+_APPLICATION_ID = int.from_bytes(b"sREP", "big")
 _SCHEMA = [
     *(
         f"CREATE TABLE {name} (key TEXT PRIMARY KEY, until REAL, seconds REAL, value BLOB)"
@@ -28,55 +28,60 @@ _SCHEMA = [
     " status INTEGER, body BLOB)",
     "CREATE INDEX versions_by_key ON versions (key, first_seen)",
     *(f"CREATE INDEX {name}_by_end ON {name} (until)" for name in (*EXPIRING, "versions")),
-    f"PRAGMA application_id = {_OURS}",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {VERSION}",
 ]
 
 
-class OtherVersion(Exception):
-    pass
+class UnsupportedFormat(Exception):
+    """The database was written by a release that uses another version of the format."""
 
 
-def is_damage(error: Exception) -> bool:
-    """Before Python 3.11 only the class and the words tell what kind of error it is."""
+def is_corruption(error: Exception) -> bool:
+    """Before Python 3.11 only the class and the text tell what kind of error it is."""
     return type(error) is sqlite3.DatabaseError or "no such " in str(error)
 
 
-def is_passing(error: Exception) -> bool:
-    return any(words in str(error) for words in ("locked", "is full", "No space", "I/O error"))
+def is_transient(error: Exception) -> bool:
+    """Whether the error may go away by itself, as a held lock or a full disk may."""
+    return any(text in str(error) for text in ("locked", "is full", "No space", "I/O error"))
 
 
 def check_format(connection: sqlite3.Connection) -> bool:
-    """Return False for a database that is still empty."""
+    """Raise unless this release can use the database. Return False if it is still empty."""
     [[owner, version, tables]] = connection.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
     )
-    if owner == _OURS and version != VERSION:
-        raise OtherVersion(f"it has format version {version}, and this release reads {VERSION}")
-    if owner != _OURS and tables:
+    if owner == _APPLICATION_ID and version != VERSION:
+        raise UnsupportedFormat(
+            f"it has format version {version}, and this release reads {VERSION}"
+        )
+    if owner != _APPLICATION_ID and tables:
         raise sqlite3.DatabaseError("it is not a store of scrapy-rep")
     return bool(tables)
 
 
 class Database:
+    """A connection to the file, which is opened again whenever the file has been replaced."""
+
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
         self._connection: sqlite3.Connection | None = None
-        self._opened: int | None = None
-        """The file that the connection is to. Another process may have set it aside since."""
+        self._opened_inode: int | None = None
+        """Identifies the file that was opened. Another process may have set it aside since."""
         self._timeout = 0.0
 
-    def _identity(self) -> int | None:
+    def _inode(self) -> int | None:
         with suppress(FileNotFoundError):
             return self.path.stat().st_ino
         return None
 
     def connect(self, timeout: float) -> sqlite3.Connection:
-        if not self._connection or self._identity() != self._opened:
+        if not self._connection or self._inode() != self._opened_inode:
             self.close()
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._alone(timeout):
+            with self._exclusive_lock(timeout):
                 self._open(timeout)
         assert self._connection
         if timeout != self._timeout:
@@ -88,37 +93,40 @@ class Database:
         self._connection = connection = sqlite3.connect(
             self.path, timeout, isolation_level=None, check_same_thread=False
         )
-        self._opened, self._timeout = self._identity(), timeout
+        self._opened_inode, self._timeout = self._inode(), timeout
         try:
-            is_made = check_format(connection)
+            has_tables = check_format(connection)
             # In this mode readers never wait, and a kill or a power cut leaves whole transactions.
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = NORMAL")
-            if not is_made:
+            if not has_tables:
                 connection.executescript(";".join(["BEGIN IMMEDIATE", *_SCHEMA, "COMMIT"]))
         except Exception as error:
-            if not is_damage(error):  # closing a damaged one could delete its log
+            if not is_corruption(error):  # closing a damaged file could delete its WAL
                 self.close()
             raise
 
     @contextmanager
-    def _alone(self, timeout: float) -> Iterator[None]:
-        """One process at a time opens or moves the files. An empty database is a portable lock."""
+    def _exclusive_lock(self, timeout: float) -> Iterator[None]:
+        """Let only one process at a time open or move the files.
+
+        The lock is a transaction on a second, empty database, which works on every platform.
+        """
         with closing(sqlite3.connect(self.path.with_name("lock"), timeout)) as lock:
             try:
                 lock.execute("PRAGMA journal_mode = OFF")
                 lock.execute("BEGIN EXCLUSIVE")
             except sqlite3.DatabaseError as error:
-                if not is_damage(error):
+                if not is_corruption(error):
                     raise
             yield
 
     def set_aside(self, timeout: float) -> Path | None:
-        """Return its new name, or None if another process has done it already."""
+        """Rename a damaged database. Return its new path, or None if another process was first."""
         aside = self.path.with_name(f"damaged-{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}-{FILE}")
         try:
-            with self._alone(timeout):
-                if self._identity() != self._opened:
+            with self._exclusive_lock(timeout):
+                if self._inode() != self._opened_inode:
                     return None
                 for ending in ("-wal", "-shm", "-journal", ""):
                     with suppress(FileNotFoundError):
@@ -134,7 +142,7 @@ class Database:
 
 
 KEPT_FOR = 400 * 86400.0
-"""Seconds after a version was last seen."""
+"""Seconds for which the history keeps a version after it was last seen."""
 MAX_VERSIONS = 50
 
 
@@ -146,6 +154,7 @@ class Version(NamedTuple):
 
 
 def note_version(connection: sqlite3.Connection, saw: Saw) -> None:
+    """Add a version to the history, or extend the latest one if it has the same digest."""
     latest = connection.execute(
         "SELECT rowid, digest, last_seen FROM versions WHERE key = ? ORDER BY first_seen DESC",
         [saw.key],
@@ -173,7 +182,7 @@ def note_version(connection: sqlite3.Connection, saw: Saw) -> None:
 
 
 def read_history(folder: Path, key: str) -> list[Version]:
-    """The oldest first. It changes nothing, whatever state the database is in."""
+    """Return the versions, oldest first. This never writes, even to a damaged database."""
     address = f"{(folder / FILE).resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(address, uri=True)) as connection:
         if not check_format(connection):

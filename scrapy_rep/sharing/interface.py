@@ -13,16 +13,24 @@ from math import inf
 from typing import Any, NamedTuple, Protocol
 
 LEASE = 3.0
-"""Seconds for which a dead worker keeps a lease."""
+"""Seconds for which a lease outlasts its last renewal.
+
+A longer one survives longer stalls of a live worker, but a dead worker blocks a host for longer.
+"""
 BEAT = 0.5
-"""Seconds between renewals."""
+"""Seconds between renewals of a lease. Several fit in ``LEASE``, so that one may be late."""
 IN_USE = inf
+"""The reply to ``Take`` when another worker holds the lease, for a time that is not known."""
 TIMEOUT = 2.0
-"""Seconds without an answer after which a store counts as lost."""
+"""Seconds without an answer after which a store counts as unavailable."""
 
 
 class Take(NamedTuple):
-    """Ask for a lease. The reply is 0 for "yours", the seconds until it is free, or ``IN_USE``."""
+    """Ask for a lease that lasts *seconds*.
+
+    The reply is 0 if it is granted, and ``IN_USE`` if another worker holds it. Otherwise it is the
+    number of seconds to wait, because of a snooze or because the lease was just released.
+    """
 
     key: str
     seconds: float
@@ -31,26 +39,28 @@ class Take(NamedTuple):
 
 
 class Renew(NamedTuple):
-    """Extend one's own lease, or set it again where a restart of the store has lost it."""
+    """Extend this worker's lease, or create it again if a restart of the store has lost it."""
 
     key: str
     seconds: float
 
 
 class Release(NamedTuple):
-    """End one's own lease. Nobody gets it for another *seconds*."""
+    """End this worker's lease. No worker can take it until *seconds* have passed."""
 
     key: str
     seconds: float = 0.0
 
 
 class Get(NamedTuple):
-    """The reply is a document and the seconds that it has left, or None."""
+    """Read a document. The reply is its bytes and the seconds until it expires, or None."""
 
     key: str
 
 
 class Put(NamedTuple):
+    """Store a document, which expires after *seconds*."""
+
     key: str
     seconds: float
     document: bytes
@@ -64,19 +74,19 @@ class Snooze(NamedTuple):
 
 
 class Snoozes(NamedTuple):
-    """The reply maps snoozed hosts to the seconds that they have left."""
+    """List up to *most* snoozed hosts. The reply maps each to the seconds left of its snooze."""
 
     most: int = 10_000
 
 
 class Saw(NamedTuple):
-    """Note a version of a document, where the store keeps a history."""
+    """Record that a version of a document was seen. Only the SQLite store keeps this history."""
 
     key: str
     at: float
     """Seconds since the epoch."""
     digest: str
-    """Versions in a row that have the same are one."""
+    """Consecutive versions with the same digest are recorded as one version."""
     status: int
     body: bytes
 
@@ -84,7 +94,7 @@ class Saw(NamedTuple):
 Operation = Take | Renew | Release | Get | Put | Snooze | Snoozes | Saw
 
 PROBE = Put("probe", 1.0, b"1")
-"""A write, so that a store that answers but is read-only or full does not count as there."""
+"""Tests whether a store is available. It writes, so that a read-only or full store fails it."""
 
 
 class Unavailable(Exception):
@@ -92,37 +102,48 @@ class Unavailable(Exception):
 
 
 class Store(Protocol):
+    """Where crawls keep what they share: in memory, in a SQLite file or in Redis."""
+
     name: str
+    """How log messages refer to the store."""
     stat: str
-    """Its word in the names of stats."""
+    """The word that stands for this store in the names of stats."""
     warning: str | None
-    """What the user should know of it. Whoever tells them takes it away."""
+    """A message for the user, if there is one. The caller that logs it resets it to None."""
     blocks: bool
-    """Its calls do I/O, and so belong in a thread."""
+    """Whether :meth:`apply` does I/O, and so must be called in a thread."""
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
-        """Do them in order and as one step, and return a reply for each."""
+        """Carry out the operations in order and atomically, and return a reply for each."""
 
     def snoozes_at_start(self) -> dict[str, float]:
-        """Before a crawl's first request, and so not in a thread. A failure gives none."""
+        """Return the current snoozes, or none if the store fails.
+
+        This is called outside a thread, since a crawl needs them before its first request.
+        """
 
     def close(self) -> None: ...
 
 
 _NOBODY = ""
+"""The holder of a lease that has been released, but cannot be taken again yet."""
 
 
 class Table(Protocol):
+    """A mapping whose values expire."""
+
     def get(self, key: str, now: float) -> tuple[Any, float] | None:
-        """The value, and the seconds that it has left."""
+        """Return the value and the seconds until it expires, or None if there is none."""
 
     def set(self, key: str, value: Any, seconds: float, now: float) -> None: ...
 
-    def left(self, most: int, now: float) -> dict[str, float]:
-        """The seconds that each key has left."""
+    def seconds_left(self, most: int, now: float) -> dict[str, float]:
+        """Return the seconds until each key expires, for up to *most* keys."""
 
 
 class Tables(NamedTuple):
+    """Carries out the operations on three tables. The caller makes a batch of them atomic."""
+
     leases: Table
     documents: Table
     snoozes: Table
@@ -149,5 +170,5 @@ class Tables(NamedTuple):
                 _, left = self.snoozes.get(key, now) or (None, 0.0)
                 self.snoozes.set(key, _NOBODY, max(seconds, left), now)
             case Snoozes(most):
-                return self.snoozes.left(most, now)
+                return self.snoozes.seconds_left(most, now)
         return None

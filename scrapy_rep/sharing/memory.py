@@ -1,4 +1,4 @@
-"""The store of one process."""
+"""The store in memory, which the crawlers of one process share."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -9,13 +9,14 @@ from typing import Any
 from .interface import Operation, Snoozes, Tables
 
 MAX_BYTES = 4_000_000
-"""Of documents. The oldest go first."""
+"""The limit on all documents together. Above it the oldest are dropped, and fetched again."""
 
 
 class _Table:
     def __init__(self) -> None:
         self._rows: dict[str, tuple[Any, float]] = {}
         self._sweep_at = 1000
+        """The number of rows at which the expired ones are next removed."""
 
     def get(self, key: str, now: float) -> tuple[Any, float] | None:
         value, until = self._rows.get(key, (None, now))
@@ -30,27 +31,27 @@ class _Table:
         self._rows = {key: row for key, row in self._rows.items() if row[1] > now}
         self._sweep_at = 1000 + 2 * len(self._rows)
 
-    def left(self, most: int, now: float) -> dict[str, float]:
+    def seconds_left(self, most: int, now: float) -> dict[str, float]:
         self._sweep(now)
         return {key: until - now for key, (_, until) in islice(self._rows.items(), most)}
 
 
-class _Documents(_Table):
+class _DocumentTable(_Table):
     def __init__(self) -> None:
         self._rows: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
         self._bytes = 0
 
     def set(self, key: str, value: Any, seconds: float, now: float) -> None:
         if key in self._rows:
-            self._bytes -= _weight(self._rows.pop(key)[0])
+            self._bytes -= _size_in_memory(self._rows.pop(key)[0])
         self._rows[key] = value, now + seconds
-        self._bytes += _weight(value)
+        self._bytes += _size_in_memory(value)
         while self._bytes > MAX_BYTES:
-            self._bytes -= _weight(self._rows.popitem(last=False)[1][0])
+            self._bytes -= _size_in_memory(self._rows.popitem(last=False)[1][0])
 
 
-def _weight(document: bytes) -> int:
-    return len(document) + 300
+def _size_in_memory(document: bytes) -> int:
+    return len(document) + 300  # an allowance for its key and its row
 
 
 class MemoryStore:
@@ -60,7 +61,7 @@ class MemoryStore:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._tables = Tables(_Table(), _Documents(), _Table())
+        self._tables = Tables(_Table(), _DocumentTable(), _Table())
         self._lock = Lock()  # with no reactor, crawls can run in several threads
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:

@@ -1,4 +1,8 @@
-"""The store of a fleet. Workers of every release share its keys and values."""
+"""The store in Redis, which the workers of several machines share.
+
+Each batch of operations is one run of a Lua script. Workers of different releases may use the same
+server, so the keys and the format of their values must not change.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -83,7 +87,7 @@ class RedisStore:
     stat = "redis"
 
     def __init__(self, url: str, like: Any = None) -> None:
-        """Raises unless the server can be used. In place of a URL, *like* is a client of it."""
+        """Connect to *url*, or use the client *like*. Raise if the server cannot be used."""
         setting = "RepRedisQueue" if like else "REP_REDIS_URL"
         try:
             import redis
@@ -94,20 +98,20 @@ class RedisStore:
             raise ImportError(message) from None
         try:
             options: dict[str, Any] = {"socket_timeout": TIMEOUT, "socket_connect_timeout": TIMEOUT}
-            # Once, for a connection that the server closed while it was idle.
+            # Retry once, because the server may have closed a connection that was idle.
             options["retry"] = Retry(NoBackoff(), 1, (redis.ConnectionError,))
             parts = urlsplit(url)
-            _ = parts.port  # it raises where a character of the password has ended the address
+            _ = parts.port  # raises if an unescaped character in the password cut the URL short
             self._client = like or redis.Redis.from_url(url, **options)
             used = self._client.connection_pool.connection_kwargs
-            # A URL's own options win over ours, but documents are bytes.
+            # Options in the URL override ours, but replies must stay bytes, as documents are.
             used.update(options if like else {}, decode_responses=False)
             self._secrets = [parts.password or "", used.get("password") or ""]
             address = f"{used.get('host', 'localhost')}:{used.get('port', 6379)}"
             self.name = f"Redis at {used.get('path', address)}"
-            self.warning = self._inspect(redis.ResponseError)
+            self.warning = self._check_server(redis.ResponseError)
             self.apply("", [PROBE])
-        except (ValueError, TypeError):  # their messages quote parts of the URL
+        except (ValueError, TypeError):  # their messages could reveal the password
             raise ValueError(
                 "REP_REDIS_URL is not a valid Redis URL; percent-encode any / ? # or @ in its"
                 " password"
@@ -116,9 +120,10 @@ class RedisStore:
             cause = error if isinstance(error, Unavailable) else self._describe(error)
             raise ConnectionError(f"{setting}: cannot use {self.name}: {cause}") from None
 
-    def _inspect(self, not_told: type[Exception]) -> str | None:
+    def _check_server(self, refusal: type[Exception]) -> str | None:
+        """Raise for a cluster, and return a warning if the server may evict keys."""
         info: Any = {}
-        with suppress(not_told):  # a managed Redis may not allow INFO
+        with suppress(refusal):  # a managed Redis may not allow INFO
             info = self._client.info()
         if info.get("cluster_enabled"):
             raise Unavailable("it is in cluster mode, which is not supported. Use a single server.")
@@ -130,6 +135,7 @@ class RedisStore:
         )
 
     def _describe(self, error: Exception) -> str:
+        """Return the error as text, with any password hidden."""
         message = f"{type(error).__name__}: {error}"
         for secret in filter(None, self._secrets):
             message = message.replace(secret, "***")
@@ -139,14 +145,14 @@ class RedisStore:
         keys = []
         arguments: list[Any] = []
         for operation in operations:
-            key, seconds, text = _parts(operation)
+            key, seconds, text = _encode_operation(operation)
             keys.append(key)
             arguments += [type(operation).__name__, ceil(seconds * 1000), text]
         try:
             replies = self._client.eval(_SCRIPT, len(keys) + 1, *keys, _SNOOZES, *arguments, worker)
         except Exception as error:
             raise Unavailable(self._describe(error)) from None
-        return list(map(_read, operations, replies))
+        return list(map(_decode_reply, operations, replies))
 
     def snoozes_at_start(self) -> dict[str, float]:
         with suppress(Unavailable):
@@ -157,7 +163,8 @@ class RedisStore:
         self._client.close()
 
 
-def _parts(operation: Operation) -> tuple[str, float, Any]:
+def _encode_operation(operation: Operation) -> tuple[str, float, Any]:
+    """Return the key, the seconds and the last argument that the script takes for it."""
     match operation:
         case Snoozes(most):
             return _SNOOZES, 0, most
@@ -170,7 +177,7 @@ def _parts(operation: Operation) -> tuple[str, float, Any]:
     return PREFIX + operation.key, operation.seconds, ""
 
 
-def _read(operation: Operation, reply: Any) -> Any:
+def _decode_reply(operation: Operation, reply: Any) -> Any:
     match operation:
         case Take():
             return IN_USE if reply < 0 else reply / 1000

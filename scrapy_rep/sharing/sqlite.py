@@ -1,4 +1,7 @@
-"""The store of one machine, which outlasts its processes."""
+"""The store in ``REP_STORE_DIR``, which one machine's processes share, also from run to run.
+
+Each batch of operations is one SQLite transaction. The file itself is handled in ``database.py``.
+"""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -6,7 +9,14 @@ from pathlib import Path
 from time import time
 from typing import Any
 
-from .database import EXPIRING, Database, OtherVersion, is_damage, is_passing, note_version
+from .database import (
+    EXPIRING,
+    Database,
+    UnsupportedFormat,
+    is_corruption,
+    is_transient,
+    note_version,
+)
 from .interface import (
     PROBE,
     TIMEOUT,
@@ -19,8 +29,10 @@ from .interface import (
 )
 
 _SWEEP_EVERY = 10.0
+"""Seconds between deletions of expired rows."""
 _SWEPT_AT_ONCE = 1000
-_ERRORS = (sqlite3.Error, OSError, OtherVersion)
+"""The most rows deleted from a table at once, since other processes wait for the write lock."""
+_ERRORS = (sqlite3.Error, OSError, UnsupportedFormat)
 
 
 class _Table:
@@ -43,13 +55,14 @@ class _Table:
         else:
             self._execute(f"DELETE FROM {self._name} WHERE key = ?", [_storable(key)])
 
-    def left(self, most: int, now: float) -> dict[str, float]:
+    def seconds_left(self, most: int, now: float) -> dict[str, float]:
         query = f"SELECT key FROM {self._name} WHERE until > ? LIMIT ?"
         keys = [key for [key] in self._execute(query, [now, most])]
         return {key: found[1] for key in keys if (found := self.get(key, now))}
 
 
 def _storable(key: str) -> str:
+    """Escape lone surrogates, which SQLite does not accept."""
     return key if key.isascii() else key.encode("utf-8", "backslashreplace").decode()
 
 
@@ -58,36 +71,42 @@ class SqliteStore:
     stat = "store"
 
     def __init__(self, folder: Path, clock: Callable[[], float] = time) -> None:
-        """Raises if the folder cannot be used. It waits for no lock, so that no crawl does."""
+        """Raise OSError if the folder cannot be used.
+
+        This waits for no lock, so that a busy database does not delay the start of a crawl.
+        """
         self.name = f"the store in {folder}"
         self.warning: str | None = None
         self._clock = clock
         self._database = Database(folder)
         self._sweep_at = 0.0
         try:
-            self._mending("", [PROBE], 0)
+            self._apply_with_recovery("", [PROBE], 0)
         except _ERRORS as error:
-            if not is_passing(error):
+            if not is_transient(error):
                 self.close()
                 raise OSError(f"REP_STORE_DIR: cannot use {self.name}: {error}") from None
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         try:
-            return self._mending(worker, operations, TIMEOUT)
+            return self._apply_with_recovery(worker, operations, TIMEOUT)
         except _ERRORS as error:
             raise Unavailable(f"{type(error).__name__}: {error}") from None
 
     def snoozes_at_start(self) -> dict[str, float]:
         try:
-            return dict(self._mending("", [Snoozes()], 0)[0])
+            return dict(self._apply_with_recovery("", [Snoozes()], 0)[0])
         except _ERRORS:
             return {}
 
-    def _mending(self, worker: str, operations: Sequence[Operation], timeout: float) -> list[Any]:
+    def _apply_with_recovery(
+        self, worker: str, operations: Sequence[Operation], timeout: float
+    ) -> list[Any]:
+        """Apply the operations. If the database is damaged, set it aside and use a new one."""
         try:
             return self._apply(worker, operations, timeout)
         except sqlite3.Error as error:
-            if not is_damage(error):
+            if not is_corruption(error):
                 raise
             if aside := self._database.set_aside(timeout):
                 self.warning = (
