@@ -2,20 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from .patterns import MAX_PLAIN_WORK, IndexedPath, Pieces, is_pattern, matches, pieces_of
+from .patterns import MAX_PLAIN_WORK, IndexedPath, Pieces, matches, pieces_of
 from .urls import END, fold_case, match_path, spell_query
-
-
-def parse_clean_param(value: str) -> tuple[list[str], str] | None:
-    """Return the names and the path pattern of ``name[&name...] [path]``."""
-    words = value.split()
-    if not 1 <= len(words) <= 2:
-        return None
-    names = [name for name in words[0].split("&") if name]
-    path = words[1] if len(words) == 2 else "/"
-    if not names or is_pattern(words[0]) or "=" in words[0] or not is_pattern(path):
-        return None
-    return names, path
 
 
 class CleanParams:

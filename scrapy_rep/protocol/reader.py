@@ -3,19 +3,20 @@
 import marshal
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from . import lines as fields
 from .agents import addressed_names
-from .clean_param import parse_clean_param
 from .host import parse_host
 from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
-from .optouts.content_signals import parse_signal
 from .optouts.sources import TOKEN, is_near_miss
 from .pace import is_loose, parse_delay, parse_rate, parse_window
 from .patterns import is_pattern
+
+if TYPE_CHECKING:
+    from .clean_param import CleanParams
 
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -38,6 +39,18 @@ def _parse_license(value: str) -> str | None:
     return _parse_sitemap(value) if value.lower().startswith(("/", "http://", "https://")) else None
 
 
+def _parse_clean_param(value: str) -> tuple[list[str], str] | None:
+    """Return the names and the path pattern of ``name[&name...] [path]``."""
+    words = value.split()
+    if not 1 <= len(words) <= 2:
+        return None
+    names = [name for name in words[0].split("&") if name]
+    path = words[1] if len(words) == 2 else "/"
+    if not names or is_pattern(words[0]) or "=" in words[0] or not is_pattern(path):
+        return None
+    return names, path
+
+
 # How each value is read (None if it is bad), and what the diagnostic says was expected.
 _SYNTAX: dict[str, tuple[Callable[[str], object], str]] = {
     fields.CRAWL_DELAY: (parse_delay, "seconds, such as 10 or 0.5"),
@@ -46,7 +59,7 @@ _SYNTAX: dict[str, tuple[Callable[[str], object], str]] = {
     fields.SITEMAP: (_parse_sitemap, "an http or https URL"),
     fields.LICENSE: (_parse_license, "the URL of an RSL document"),
     fields.HOST: (parse_host, "[scheme://]name[:port]"),
-    fields.CLEAN_PARAM: (parse_clean_param, "name[&name...] [path]"),
+    fields.CLEAN_PARAM: (_parse_clean_param, "name[&name...] [path]"),
     fields.CASE_SENSITIVE: (lambda value: _BOOLEANS.get(value.lower()), "true or false"),
 }
 
@@ -172,6 +185,8 @@ class Reader:
         if field in fields.MARK_FIELDS:
             return self._check_pattern(line)
         if field in fields.SIGNAL_FIELDS:
+            from .optouts.content_signals import parse_signal
+
             self.has_signals = True
             if not parse_signal(value)[2]:
                 message = f'{field} "{{}}": only items such as search=yes or train-ai=n count'
@@ -200,9 +215,13 @@ class Reader:
         hosts = self._file_wide.get(fields.HOST)
         return hosts[0].removesuffix("/") if hosts else None
 
-    def clean_params(self) -> list[tuple[list[str], str]]:
-        values = self._file_wide.get(fields.CLEAN_PARAM, ())
-        return [parsed for value in values if (parsed := parse_clean_param(value))]
+    def clean_params(self) -> "CleanParams | None":
+        if not (values := self._file_wide.get(fields.CLEAN_PARAM)):
+            return None
+        from .clean_param import CleanParams  # few sites have such lines
+
+        lines = filter(None, map(_parse_clean_param, values))
+        return CleanParams(lines, self.case_sensitive() is False)
 
     def case_sensitive(self) -> bool | None:
         values = self._file_wide.get(fields.CASE_SENSITIVE)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 from .agents import ANY, addressed_names, claimed_names, robot_names
-from .clean_param import CleanParams
 from .lines import (
     LICENSE,
     PACE_FIELDS,
@@ -16,7 +15,6 @@ from .lines import (
     without_bom_lines,
 )
 from .markup import unwrap
-from .optouts.content_signals import EARLY_LABELS, LABELS, ContentSignals
 from .optouts.sources import TOKEN
 from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share, estimate_weight
@@ -74,8 +72,7 @@ class RobotsTxt:
         self._run_on = frozenset(reader.run_on) or ()
         self._addressed = {name: tuple(groups) for name, groups in reader.addressed.items()}
         self._case_sensitive = reader.case_sensitive()
-        lines = reader.clean_params()
-        self.clean_params = CleanParams(lines, self._case_sensitive is False) if lines else None
+        self.clean_params = reader.clean_params()
         self._indexed: dict[tuple[str, str, bool], Rules] = {}
         self._named = _NONE_NAMED
 
@@ -223,6 +220,8 @@ class RobotsTxt:
         shares, cases = self._shares(key, mode), file._cases(infer_case)
         is_early, signals = self._reading <= SECOND_READING, None
         if self._signals_above is not None:
+            from .optouts.content_signals import EARLY_LABELS, LABELS, ContentSignals
+
             labels = EARLY_LABELS if is_early else LABELS
             signals = ContentSignals(shares, self._general(shares), cases, labels)
         training = None if is_early else self.for_names((TOKEN,), infer_case)

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from . import lines as fields
 from .lines import ALLOW, DISALLOW, Line
-from .optouts.content_signals import ContentSignals, parse_signal
 from .optouts.sources import Files, said_in_files
 from .optouts.statements import by_purpose
 from .pace import NO_PACE, Pace
@@ -24,6 +23,9 @@ from .pickles import may_grow
 from .reader import Group
 from .text import printable
 from .urls import ROBOTS_PATH, match_path
+
+if TYPE_CHECKING:
+    from .optouts.content_signals import ContentSignals
 
 FIRST_MATCH = "first-match"
 LONGEST_MATCH = "longest-match"
@@ -110,10 +112,13 @@ def estimate_weight(shares: Sequence[Share], mode: str, cases: tuple[bool, ...])
     orders = 2 if mode == CAUTIOUS or (mode == FIRST_MATCH and has_allow) else 1
     marks = [line[2] for line in others if line[1] in fields.MARK_FIELDS]
     signals = [line[2] for line in others if line[1] in fields.SIGNAL_FIELDS]
-    paths = [path for path, answers, _ in map(parse_signal, signals) for _ in answers]
+    if signals:
+        from .optouts.content_signals import parse_signal
+
+        marks += [path for path, answers, _ in map(parse_signal, signals) for _ in answers]
     return (
         _index_weight([line[2] for line in access], orders, cases)
-        + _index_weight(marks + paths, 1, cases)
+        + _index_weight(marks, 1, cases)
         + sum(170 + len(value) for value in signals)
         + 500 * len(groups) * len(cases)
         + 12_000 * any(line[1] == fields.REQUEST_RATE and " " in line[2] for line in others)
@@ -159,7 +164,7 @@ class Rules:
         shares: Sequence[Share],
         mode: str,
         cases: tuple[bool, ...],
-        signals: ContentSignals | None = None,
+        signals: "ContentSignals | None" = None,
         training: "Rules | None" = None,
     ) -> None:
         self.signals = signals

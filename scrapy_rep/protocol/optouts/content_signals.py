@@ -1,7 +1,9 @@
-"""Content-Signal and Content-Usage, as lines in robots.txt and as response headers.
+"""Parses Content-Signal and Content-Usage, as lines in robots.txt and as response headers.
 
 Content-Usage is from draft-ietf-aipref-attach. Both use labels, which differ between Content
 Signals and the drafts of the IETF vocabulary; the tables below map them all to our purposes.
+
+Most sites have neither, so this module is imported only when a crawl meets one.
 """
 
 import re
@@ -9,9 +11,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from ..lines import CONTENT_SIGNAL, CONTENT_USAGE, SIGNAL_FIELDS, Line
+from ..lines import SIGNAL_FIELDS, Line
 from ..patterns import PatternIndex, is_pattern, specificity
-from .statements import AI_INPUT, AI_TRAIN, HEADER, ROBOTS_TXT, SEARCH, TDM, Page, Statement, quoted
+from .statements import AI_INPUT, AI_TRAIN, ROBOTS_TXT, SEARCH, TDM, Statement
 
 _ALL_USE = ("bots", "all")
 # From the narrowest to the broadest. In one statement the narrowest that speaks decides, as in
@@ -49,9 +51,7 @@ def by_purpose(said: Mapping[str, bool]) -> dict[str, bool]:
 
 if TYPE_CHECKING:
     from ..rules import Share
-    from .sources import Files
 
-SIGNAL_HEADERS = (CONTENT_SIGNAL.lower(),)
 
 _ANSWERS = {"yes": True, "y": True, "no": False, "n": False}
 _PREFERENCE = re.compile(r"([a-z][a-z0-9_.-]*)\s*=\s*([a-z]+)")
@@ -154,27 +154,8 @@ def signal_lines(share: "Share") -> list[Line]:
     return [line for group in share.groups for line in group.others if line[1] in SIGNAL_FIELDS]
 
 
-def read_lines(files: "Files", path: str) -> Iterable[Statement]:
-    return files.rules.signals.at(path) if files.rules.signals else ()
-
-
-def read_signal_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
-    for value in page.headers.get(SIGNAL_HEADERS[0], ()):
-        for purpose, allowed in parse_signal(value)[1]:
-            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_SIGNAL, value))
-
-
-USAGE_HEADERS = (CONTENT_USAGE.lower(),)
-
-
-def read_usage_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
-    """Its lines are one dictionary (RFC 9651, 4.2). One that does not parse says nothing."""
-    if value := ", ".join(filter(None, page.headers.get(USAGE_HEADERS[0], ()))):
-        for purpose, allowed in by_purpose(_preferences(value)).items():
-            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_USAGE, value))
-
-
-def _preferences(value: str) -> dict[str, bool]:
+def parse_usage_header(value: str) -> dict[str, bool]:
+    """Return the answers by purpose. A value that does not parse says nothing."""
     import http_sf  # few crawls ever meet this header
 
     try:
@@ -183,8 +164,10 @@ def _preferences(value: str) -> dict[str, bool]:
         return {}
     assert isinstance(members, dict)
     items = {key: member[0] for key, member in members.items() if isinstance(member, tuple)}
-    return {
-        label: item == "y"
-        for label, item in items.items()
-        if label in LABELS and isinstance(item, http_sf.Token) and str(item) in ("y", "n")
-    }
+    return by_purpose(
+        {
+            label: item == "y"
+            for label, item in items.items()
+            if label in LABELS and isinstance(item, http_sf.Token) and str(item) in ("y", "n")
+        }
+    )

@@ -1,16 +1,19 @@
 """Every source of opt-outs, in two tables: those in a site's files, and those on a page.
 
-Each reader is a pure function that yields statements. Two are small enough to live here: noai and
-its kin, in a robots meta tag or an X-Robots-Tag header; and the robots.txt group for
-``__usage_ai-training``, of draft-kelley-aipref-training-preference-signal.
+Each reader is a pure function that yields statements. The larger syntaxes are parsed in
+``content_signals.py`` and ``tdmrep.py``. Two small ones are parsed here: noai and its kin, in a
+robots meta tag or an X-Robots-Tag header; and the robots.txt group for ``__usage_ai-training``,
+of draft-kelley-aipref-training-preference-signal.
+
+A reader imports its parser only when it has something to parse, so most crawls never load them.
 """
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..page import addressed
-from . import content_signals, tdmrep
+from ..lines import CONTENT_SIGNAL, CONTENT_USAGE
+from . import tdmrep
 from .statements import (
     AI_INPUT,
     AI_PURPOSES,
@@ -21,6 +24,7 @@ from .statements import (
     ROBOTS_TXT,
     Page,
     Statement,
+    quoted,
 )
 from .tdmrep import TdmFile
 
@@ -64,6 +68,8 @@ _ROBOTS_CLUES = tuple(dict.fromkeys(directive for directive, _ in _DIRECTIVES))
 
 
 def read_directives(page: Page, names: Collection[str]) -> Iterator[Statement]:
+    from ..page import addressed
+
     places = [(HEADER, "X-Robots-Tag", page.headers.get(_ROBOTS_HEADERS[0], ()))]
     places += [
         (META, name, page.tags[name]) for name in (*_ROBOTS_TAGS, *names) if name in page.tags
@@ -95,14 +101,35 @@ def read_group(files: Files, path: str) -> Iterator[Statement]:
             )
 
 
+def read_signal_lines(files: Files, path: str) -> Iterable[Statement]:
+    return files.rules.signals.at(path) if files.rules.signals else ()
+
+
+def read_signal_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
+    for value in page.headers.get(CONTENT_SIGNAL.lower(), ()):
+        from .content_signals import parse_signal
+
+        for purpose, allowed in parse_signal(value)[1]:
+            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_SIGNAL, value))
+
+
+def read_usage_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
+    """The header's lines together are one dictionary (RFC 9651, 4.2)."""
+    if value := ", ".join(filter(None, page.headers.get(CONTENT_USAGE.lower(), ()))):
+        from .content_signals import parse_usage_header
+
+        for purpose, allowed in parse_usage_header(value).items():
+            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_USAGE, value))
+
+
 IN_FILES = (
-    content_signals.read_lines,
+    read_signal_lines,
     read_group,
     tdmrep.read_file,
 )
 ON_PAGES = (
-    PageSource(content_signals.read_signal_header, content_signals.SIGNAL_HEADERS),
-    PageSource(content_signals.read_usage_header, content_signals.USAGE_HEADERS),
+    PageSource(read_signal_header, (CONTENT_SIGNAL.lower(),)),
+    PageSource(read_usage_header, (CONTENT_USAGE.lower(),)),
     PageSource(tdmrep.read_page, tdmrep.NAMES, tdmrep.NAMES, tdmrep.NAMES),
     PageSource(read_directives, _ROBOTS_HEADERS, _ROBOTS_TAGS, _ROBOTS_CLUES),
 )
