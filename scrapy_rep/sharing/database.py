@@ -38,7 +38,7 @@ class UnsupportedFormat(Exception):
 
 
 def is_corruption(error: Exception) -> bool:
-    """Before Python 3.11 only the class and the text tell what kind of error it is."""
+    """Whether the file is damaged. Before Python 3.11, errors have no code that would tell."""
     return type(error) is sqlite3.DatabaseError or "no such " in str(error)
 
 
