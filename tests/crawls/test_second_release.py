@@ -1,0 +1,214 @@
+"""What the second release stored, written here by its own code from the project's history.
+
+Only the public interface is used, of that release and of this one.
+"""
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import scrapy_rep
+
+from ..conftest import needs
+from ..crawling import ROOT, Probe, crawl, scrapy_command
+from ..servers import Reply, gaps, robots, wait_until
+
+RELEASE = "3dffe7f"
+SPIDER = """
+import json, scrapy, scrapy_rep
+
+def kept():
+    verdict = scrapy_rep.Verdict(False, 2, "Disallow: /", "*", "robots.txt")
+    error = scrapy_rep.ForbiddenByRobots("no", "disallow", verdict)
+    return [verdict, scrapy_rep.Directives(noindex=True), error]
+
+class Old(scrapy.Spider):
+    name = "probe"
+
+    async def start(self):
+        assert "release" in scrapy_rep.__file__
+        for url in json.loads(self.urls):
+            yield scrapy.Request(url, self.parse, meta={"kept": kept()})
+
+    def parse(self, response):
+        verdict, marks, error = response.meta["kept"]
+        assert [verdict, marks] == kept()[:2]
+        assert (type(error), error.reason, error.verdict) == (type(kept()[2]), "disallow", verdict)
+        print(response.url)
+"""
+PRODUCER = """
+import sys, redis, scrapy, scrapy_rep, old
+
+assert "release" in scrapy_rep.__file__
+spider = old.Old()
+queue = scrapy_rep.RepRedisQueue(redis.Redis.from_url(sys.argv[1]), spider, "probe:requests")
+for url in sys.argv[2:]:
+    queue.push(scrapy.Request(url, spider.parse, meta={"kept": old.kept()}))
+"""
+
+
+def kept():
+    verdict = scrapy_rep.Verdict(False, 2, "Disallow: /", "*", "robots.txt")
+    error = scrapy_rep.ForbiddenByRobots("no", "disallow", verdict)
+    return [verdict, scrapy_rep.Directives(noindex=True), error]
+
+
+def assert_pickles_are_whole(pages):
+    for page in pages:
+        verdict, marks, error = page.meta["kept"]
+        assert [verdict, marks] == kept()[:2]
+        assert type(error) is scrapy_rep.ForbiddenByRobots
+        assert (str(error), error.reason, error.verdict) == ("no", "disallow", verdict)
+
+
+class Keeping(Probe):
+    """Sends what the old spider sends. It names no errback, since that spider has none."""
+
+    def request(self, spec):
+        return super().request({"url": spec, "meta": {"kept": kept()}}).replace(errback=None)
+
+
+@pytest.fixture
+def release(tmp_path):
+    git = subprocess.run(["git", "archive", RELEASE, "scrapy_rep"], cwd=ROOT, capture_output=True)
+    needs(f"commit {RELEASE}", git.stdout, "clone the project with its history")
+    folder = tmp_path / "release"
+    with tarfile.open(fileobj=io.BytesIO(git.stdout)) as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "old.py").write_text(SPIDER)
+    return folder
+
+
+@pytest.fixture
+def released(release):
+    """Crawls with the old code, and returns the URLs that reached its callback."""
+
+    def run(urls, settings):
+        settings = {"ADDONS": '{"scrapy_rep.Addon": 100}', "TELNETCONSOLE_ENABLED": 0, **settings}
+        settings["REMOTE_CONTROL_ENABLED"] = 0
+        options = [f"-aurls={json.dumps(urls)}", *(f"-s{k}={v}" for k, v in settings.items())]
+        done = scrapy_command("runspider", "old.py", *options, cwd=release, text=True)
+        assert done.returncode == 0 and "ERROR" not in done.stderr, done.stderr
+        return sorted(done.stdout.split())
+
+    return run
+
+
+@pytest.fixture
+def fleet(store):
+    return {
+        "REDIS_URL": store.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+    }
+
+
+def json_lines(*args):
+    done = scrapy_command("robots", *args, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_its_trail_verifies_alone_and_beside_a_new_one(serve, tmp_path, released):
+    site, folder = serve("Disallow: /p0; Crawl-delay: 0.1"), tmp_path / "audit"
+    released(site.urls(4), {"REP_AUDIT_DIR": folder})
+    [found] = json_lines("audit", folder)
+    assert [(it["version"], it["reason"]) for it in found["crawls"]] == [(2, "finished")]
+    assert found["sites"] == {site.origin: {"disallow": 1, "allowed": 3}}
+    assert (found["traffic"]["sent"], found["traffic"]["gaps"]) == (4, 3)
+
+    crawl([site.url("/new")], {"REP_AUDIT_DIR": folder})
+    [both] = json_lines("audit", folder, "--hash", found["crawls"][0]["hash"])
+    assert (both["records"], both["problems"], both["unfinished"]) == (5, [], [])
+    json_lines("report", folder, "-o", tmp_path / "report.html")
+    assert "The record verifies" in (tmp_path / "report.html").read_text()
+
+
+def test_its_store_gives_its_copy_its_pause_and_its_history(serve, tmp_path, released):
+    site = serve("Disallow: /no", {"/busy": Reply("", 429, {"Retry-After": "8"})})
+    settings = {"REP_STORE_DIR": tmp_path / "store"}
+    released([site.url("/busy")], {**settings, "RETRY_ENABLED": False})
+    site.routes["/robots.txt"] = robots("Disallow: /other")
+    result = crawl([site.url("/no"), site.url("/a")], settings)
+    assert (site.paths, result.reasons) == (["/robots.txt", "/busy", "/a"], ["disallow"])
+    assert gaps(site)[1] >= 8
+
+    crawl([site.url("/b")], {**settings, "REP_CACHE_TTL": 1})
+    first, second = json_lines("history", site.origin, f"-sREP_STORE_DIR={tmp_path / 'store'}")
+    assert "Disallow: /no" in first["added"][-1]
+    assert "Disallow: /no" in second["removed"][0] and "Disallow: /other" in second["added"][0]
+
+
+def test_its_processes_share_a_store_folder_with_ours(serve, tmp_path, released):
+    """It takes the turn of a process that it thinks has died, which would shorten a gap."""
+    site, settings = serve("Crawl-delay: 0.3"), {"REP_STORE_DIR": tmp_path / "store"}
+    with ThreadPoolExecutor() as pool:
+        old = pool.submit(released, site.urls(15, "/old"), settings)
+        wait_until(lambda: site.pages or old.done())
+        new = crawl(site.urls(15, "/new"), settings)
+    assert (len(old.result()), len(new.pages), site.robots_fetches) == (15, 15, 1)
+    first_new = next(at for at, path in enumerate(site.pages) if path.startswith("/new"))
+    assert any(path.startswith("/old") for path in site.pages[first_new:])
+    assert min(gaps(site)) >= 0.3
+
+
+def test_its_jobdir_resumes_whole(serve, tmp_path, released):
+    merging = serve("Clean-param: s", host="localhost")
+    down, dead = serve(Reply("", 503)), serve(Reply("", 503))
+    job = tmp_path / "job"
+    settings = {"JOBDIR": str(job), "REP_UNREACHABLE_WAIT": 0, "REP_MAX_DEFERRALS": 1}
+    urls = [merging.url("/a?s=1"), *down.urls(5), dead.url("/p")]
+    assert released(urls, settings) == [merging.url("/a")]
+    assert (job / "scrapy-rep-fates.v1").stat().st_size
+    assert dead.origin in (job / "scrapy-rep-sites.v1.json").read_text()
+
+    down.routes["/robots.txt"] = robots("Disallow:")
+    result = crawl([merging.url("/a?s=2")], settings)
+    assert result.urls == down.urls(5)
+    assert_pickles_are_whole(result.pages)
+    # The clean URL is known to have given a page, and the dead site has had its one deferral.
+    assert merging.pages == ["/a"]
+    assert (result.stats["finish_reason"], dead.pages) == ("finished", [])
+
+
+def test_a_queue_that_it_filled_is_emptied(serve, store, fleet, release):
+    slow, free = serve("Crawl-delay: 0.2", host="localhost"), serve()
+    urls = [*slow.urls(4), *free.urls(10)]
+    subprocess.run([sys.executable, "-c", PRODUCER, store.url, *urls], cwd=release, check=True)
+    result = crawl([], fleet)
+    assert result.urls == sorted(urls)
+    assert_pickles_are_whole(result.pages)
+    assert min(gaps(slow)) >= 0.2
+    assert store.client.keys("probe:requests*") == []
+
+
+@pytest.mark.parametrize("producer", ["old", "new"])
+def test_its_worker_shares_a_queue_with_ours(serve, fleet, released, producer):
+    """One worker queues all the requests, so the other can only get its pickles.
+
+    A worker may keep a slow host for as long as it runs, so the first one stops halfway.
+    """
+    site = serve("Crawl-delay: 0.3")
+    urls = site.urls(30)
+    workers = {
+        "old": released,
+        "new": lambda urls, settings: crawl(urls, settings, Keeping),
+    }
+    consumer = "new" if producer == "old" else "old"
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(workers[producer], urls, {**fleet, "CLOSESPIDER_PAGECOUNT": 15})
+        wait_until(lambda: site.pages or first.done())
+        results = {consumer: workers[consumer]([], fleet), producer: first.result()}
+    old, new = results["old"], results["new"]
+    assert old and new.pages
+    assert sorted(old + new.urls) == sorted(urls)
+    assert_pickles_are_whole(new.pages)
+    assert (site.robots_fetches, len(site.pages)) == (1, 30)
+    assert min(gaps(site)) >= 0.3
