@@ -35,7 +35,7 @@ fuzz: $(VENV)/.ready
 	$(VENV)/bin/python tests/fuzz.py -max_total_time=300 -timeout=5
 	$(VENV)/bin/python -m simulation 0 5000
 	$(VENV)/bin/python -m simulation.overload
-	SEEDS=40 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/test_backoff.py
+	SEEDS=40 $(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/crawls/test_any_order.py tests/crawls/test_twin.py tests/test_backoff.py
 
 clean:
 	rm -rf .venv .venv-* build dist *.egg-info report.html

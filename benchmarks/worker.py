@@ -19,8 +19,6 @@ from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
 
-from scrapy_rep.middleware import runtime_of
-
 from .files import plain_file
 
 ADD_ON = {"ADDONS": {"scrapy_rep.Addon": 100}}
@@ -189,8 +187,7 @@ class Pops(Bench):
 
     async def start(self) -> AsyncIterator[Request]:
         engine: Any = self.crawler.engine
-        slot, run, rounds = engine._slot, runtime_of(self.crawler), []
-        assert run
+        slot, rounds = engine._slot, []
         for number in range(self.requests):
             slot.scheduler.queue.push(Request(f"http://site{number % self.hosts}.invalid/{number}"))
         for _ in range(10):
@@ -199,7 +196,6 @@ class Pops(Bench):
                 while not (request := slot.scheduler.next_request()):
                     pass
                 slot.add_request(request)
-                run.driver.finish(request)
                 slot.remove_request(request)
             rounds.append((perf_counter() - started) / 2000)
         self.result["seconds"] = min(rounds)

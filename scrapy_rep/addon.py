@@ -11,7 +11,7 @@ from scrapy.utils.python import global_object_name
 
 import scrapy_rep
 
-from .compat.engine import enabled_downloader_middlewares, has_default_scheduler
+from .compat.engine import enabled_downloader_middlewares, has_scrapys_scheduler
 from .policy.settings import is_dry_run
 
 BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
@@ -37,7 +37,7 @@ class Addon:
             settings.getbool("ROBOTSTXT_OBEY")
             and not is_dry_run(settings)
             and settings.getpriority("SCHEDULER_PRIORITY_QUEUE") == SETTINGS_PRIORITIES["default"]
-            and has_default_scheduler(settings)
+            and has_scrapys_scheduler(settings)
         ):
             settings.set("SCHEDULER_PRIORITY_QUEUE", "scrapy_rep.RepPriorityQueue", "addon")
 

@@ -8,6 +8,10 @@ waits for the next thaw.
 
 import gc
 from time import process_time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .runtime import Runtime
 
 MANY_ORIGINS = 1000
 SHARE = 0.02
@@ -51,3 +55,11 @@ def _is_running() -> bool:
 
 
 COLLECTOR = Collector()
+
+
+def freeze_during(run: "Runtime") -> None:
+    def tend() -> None:
+        COLLECTOR.tend(run, len(run.pacer.origins.by_name))
+
+    run.events.started.append(lambda: run.lifetime.every(0.5, tend))
+    run.events.closed.append(lambda reason: COLLECTOR.leave(run))

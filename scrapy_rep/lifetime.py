@@ -142,12 +142,12 @@ class Threads:
 
     def __init__(self, lifetime: Lifetime, count: int = 1) -> None:
         self._lifetime = lifetime
-        self.pool = ThreadPoolExecutor(count, thread_name_prefix="scrapy-rep")
+        self._pool = ThreadPoolExecutor(count, thread_name_prefix="scrapy-rep")
 
     def start(self, work: Callable[[], _T], then: Callable[[Future[_T]], object]) -> None:
         """*then* is called in the event loop, unless the spider is closing."""
-        to_loop = _caller_from_thread()
-        self.pool.submit(work).add_done_callback(
+        to_loop = caller_from_thread()
+        self._pool.submit(work).add_done_callback(
             lambda future: self._lifetime.closing or to_loop(partial(then, future))
         )
 
@@ -164,14 +164,14 @@ class Threads:
             raise Interrupted
         return ended[0].result()
 
-    async def run_at_close(self, work: Callable[[], object]) -> None:
-        """Wait for *work* even though the spider is closing."""
-        to_loop, ended = _caller_from_thread(), Deferred[None]()
-        self.pool.submit(work).add_done_callback(lambda _: to_loop(partial(ended.callback, None)))
-        await maybe_deferred_to_future(ended)
+
+async def wait_even_if_closing(event: Event) -> None:
+    fired: Deferred[None] = Deferred()
+    event.subscribe(partial(fired.callback, None))
+    await maybe_deferred_to_future(fired)
 
 
-def _caller_from_thread() -> Callable[[Callable[[], object]], object]:
+def caller_from_thread() -> Callable[[Callable[[], object]], object]:
     if is_asyncio_available():
         return asyncio.get_event_loop().call_soon_threadsafe
     from twisted.internet import reactor

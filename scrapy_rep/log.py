@@ -3,10 +3,10 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Protocol
+from math import inf
+from typing import TYPE_CHECKING, Protocol
 
 from .policy import judgement as reasons
-from .policy.changes import Change
 from .policy.judgement import Decision, Judged, grounds
 from .policy.outcome import Answer, Document, Outcome
 from .policy.snapshot import Access, Snapshot
@@ -17,6 +17,10 @@ from .protocol.rules import Verdict, cite, cite_line
 from .protocol.text import decode, printable
 from .summary import Summary
 from .words import clock_time, counted
+
+if TYPE_CHECKING:
+    from .pacing.backoff import Backoff
+    from .policy.changes import Change
 
 logger = logging.getLogger("scrapy_rep")
 
@@ -105,8 +109,27 @@ class Report:
             self._said.add(message)
             self.log(logging.INFO, message)
 
+    def advise_on_cache_size(self, size: int) -> None:
+        self.log_once(
+            f"The crawl has more origins than REP_CACHE_SIZE ({size}) has room for. It works on"
+            " fewer at once, and fetches robots.txt again for one that comes back after it was"
+            " dropped. Raise REP_CACHE_SIZE if there is memory to spare."
+        )
+
+    def advise_on_queue(self) -> None:
+        self.log_once(
+            "Requests for a slow site wait in this process's memory, where a kill loses them, and"
+            " beyond twice REP_CACHE_SIZE they count against CONCURRENT_REQUESTS. Every delay"
+            " holds. To leave them in the scheduler, use scrapy_rep.RepPriorityQueue, or under"
+            ' scrapy-redis SCHEDULER_QUEUE_CLASS = "scrapy_rep.RepRedisQueue".'
+        )
+
     def crashed(self, error: BaseException) -> None:
-        self.log(logging.ERROR, "An error in scrapy-rep itself; what it concerns is refused", error)
+        self.log(
+            logging.ERROR,
+            "An error in scrapy-rep itself. The requests that it affects are refused.",
+            error,
+        )
 
     def close(self) -> None:
         for summary in self.summaries.values():
@@ -204,7 +227,7 @@ class SiteReport:
                 " this robot. REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
             )
 
-    def changed(self, change: Change) -> None:
+    def changed(self, change: "Change") -> None:
         self._report.count("robots_changed")
         parts = [
             f"{verb} {_listed(lines)}"
@@ -304,9 +327,11 @@ class SiteReport:
             f"{self._target.host} answered {status}, asking for a wait of {seconds:.4g} s: {what}.",
         )
 
-    def backed_off(self, interval: float | None) -> None:
-        """*interval* is None for an outage."""
-        if (host := self._target.host) not in self._report.backed_off:
+    def backed_off(self, backoff: "Backoff", retries: int) -> None:
+        """A run of failures that only retries make up is more likely a few broken pages."""
+        has_begun = backoff.rate < inf or (backoff.is_outage and not retries)
+        if has_begun and (host := self._target.host) not in self._report.backed_off:
+            interval = None if backoff.is_outage else backoff.interval
             self._report.backed_off.add(host)
             self._count("backoff/hosts")
             rate = f"{1 / interval:.3g} requests a second" if interval else "2 probes a second"
@@ -316,9 +341,9 @@ class SiteReport:
                 " for as long as that helps. REP_BACKOFF = False turns this off.",
             )
 
-    def put_off(self, why: str) -> None:
-        if self._is_first("put off"):
-            message = f"{self._target.origin}: putting its requests off ({why}). They stay queued."
+    def deferred(self, why: str) -> None:
+        if self._is_first("deferred"):
+            message = f"{self._target.origin}: deferring its requests ({why}). They stay queued."
             self._log(logging.INFO, message)
 
     def dropped(self, url: str, mark: str) -> None:

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from weakref import WeakKeyDictionary
 
-from scrapy import Request
 from scrapy.http import Response
 
 from .pages import meta_tags, opt_outs_of
-from .policy.judgement import Decision, Judged, page_names
+from .policy.judgement import Judged, page_names
 from .policy.settings import Policy
 from .protocol.agents import robot_names
 from .protocol.optouts.sources import said_on_page
@@ -18,9 +16,7 @@ from .protocol.optouts.tdmrep import page_policy
 from .protocol.page import read_page_rules
 from .protocol.pickles import may_grow
 from .protocol.robots import RobotsTxt
-
-JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
-"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
+from .ticket import JUDGED
 
 
 @may_grow
@@ -48,18 +44,6 @@ def judged(response: Response) -> Judged:
     if request in JUDGED:
         return JUDGED[request]
     return Judged(Policy(), (request.headers.get("User-Agent") or b"").decode("latin-1"))
-
-
-def add_marks(request: Request, more: Decision) -> None:
-    """The request has been judged again, for another name or URL."""
-    first = JUDGED[request]
-    assert first.decision
-    decision = first.decision._replace(
-        marks=tuple({*first.decision.marks, *more.marks}),
-        statements=first.decision.statements + more.statements,
-        tdm_policy=more.tdm_policy or first.decision.tdm_policy,
-    )
-    JUDGED[request] = first._replace(decision=decision)
 
 
 def directives(response: Response) -> Directives:

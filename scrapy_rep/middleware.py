@@ -1,38 +1,50 @@
-"""The second leg of a request's way: from the downloader middleware to the wire, and out."""
+"""A request's way through the downloader, from top to bottom.
+
+It enters, and gets a ticket. ``process_request`` judges it by its site's robots.txt, and has it
+wait until it is admitted. Just before it is sent it is checked once more. Then it leaves, whichever
+middleware has ended its way. How the waiting works is in the ``pacing`` package.
+"""
 
 import logging
 from collections.abc import Awaitable
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from time import time
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
-from scrapy.http import Response
-from twisted.python.failure import Failure
+from scrapy.http import Headers, Response
 
 from .addon import check_company
-from .cleanparam.trail import drop_copied_trail, fresh_move
-from .compat.engine import ATTEMPT, Download, Result
-from .driver import RequestTicket
+from .compat.engine import Download, Middlewares
 from .errors import Interrupted
 from .fetch.site import Site
-from .log import SiteReport
-from .marks import JUDGED, add_marks
 from .neighbours import VIA_SPLASH, is_for_splash
-from .pacing.lines import Wait
-from .pacing.ticket import ADMITTED, PARKED, REQUEUED
 from .policy.judgement import OVERLOAD, Judged, judge
 from .policy.settings import Policies
 from .policy.snapshot import Snapshot
 from .protocol.robots import RobotsTxt
-from .requeue import filter_again, unfiltered_once
-from .responses import judge_content, judge_landing
 from .runtime import Runtime
 from .targets import page_url, url_on_the_wire
+from .ticket import (
+    ATTEMPT,
+    JUDGED,
+    ORIGINAL_URL,
+    TRAIL,
+    RequestTicket,
+    add_marks,
+    filter_again,
+    unfiltered_once,
+)
 
 logger = logging.getLogger("scrapy_rep")
+
+MAX_WAITING = 10_000
+"""The most waiting requests that do not count against ``CONCURRENT_REQUESTS``, or twice
+``REP_CACHE_SIZE`` if that is more. More would let a fast site pass more slow ones, and take memory.
+"""
 
 
 class RepMiddleware:
@@ -46,97 +58,218 @@ class RepMiddleware:
             raise NotConfigured
         check_company(crawler.settings)
         self._runtime = Runtime(crawler, policies)
-        self._way = _Way(self._runtime)
-        crawler.signals.connect(self._way.start, signals.spider_opened)
+        self._hooks = RequestHooks(crawler, self._runtime)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "RepMiddleware":
         return cls(crawler)
 
     async def process_request(self, request: Request) -> Request | None:
-        run = self._runtime
-        try:
-            if not (ticket := self._way.arrive(request)):
-                return None
-            moved = self._way.step(ticket)
-            while ticket.phase is PARKED:
-                run.note_parked(ticket)
-                await run.driver.resumed(ticket)
-                moved = self._way.step(ticket)
-        except Exception as error:
-            run.note_error(request, error)
-            raise
-        return self._way.turn_back(ticket) if ticket.phase is REQUEUED else moved
+        return await self._hooks.admit(request)
 
     def process_response(
         self, request: Request, response: Response
     ) -> Response | Awaitable[Response]:
-        is_elsewhere = response.url != request.url
-        return judge_landing(self._runtime, request, response) if is_elsewhere else response
+        if response.url == request.url:
+            return response
+        from .responses import judge_landing
+
+        return judge_landing(self._runtime, request, response)
 
 
-class _Way:
-    def __init__(self, run: Runtime) -> None:
-        self._run = run
-        self._frontier, self._tell = run.driver.frontier, run.driver.tell
+class _Step(Enum):
+    GO = auto()
+    WAIT = auto()
+
+
+class _RestartRequest(Exception):
+    """A request at the wire has to go through the middlewares anew. None of them sees this."""
+
+
+class RequestHooks:
+    def __init__(self, crawler: Crawler, run: Runtime) -> None:
+        self._run, self._pacer, self._events = run, run.pacer, run.events
+        self._tickets: dict[Request, RequestTicket] = {}
+        self._too_early: set[Request] | None = None
+        """The requests that were in the downloader before these hooks, once those are in place."""
+        self._max_waiting = max(MAX_WAITING, 2 * run.policies.base.cache_size)
+        crawler.signals.connect(self.start, signals.spider_opened)
+        crawler.signals.connect(self._headers_received, signals.headers_received)
 
     def start(self) -> None:
-        self._run.start(self)
+        if self._too_early is None:
+            self._too_early = self._run.start(self)
 
-    def on_scheduled(self, request: Request) -> None:
-        ticket = self._run.driver.tickets.get(request)
-        if not ticket and (target := self._run.targets.of(request)):
-            ticket = self._run.driver.arrive(request, target)
-        if ticket:
-            ticket.is_scheduled = True
+    def not_downloading(self) -> int:
+        return min(self._pacer.waiting.parked, self._max_waiting)
 
-    def arrive(self, request: Request) -> RequestTicket | None:
-        run = self._run
-        run.start(self)
+    def on_closing(self) -> None:
+        self._run.start_closing()
+
+    # 1. Into the downloader, and out of it again.
+
+    def around_middlewares(
+        self, middlewares: Middlewares, download: Download, request: Request
+    ) -> Awaitable[Response | Request]:
+        """A request from the scheduler gets its ticket here, before the coroutine starts.
+
+        Otherwise the engine could take another of its origin before the gate has counted this one.
+        Any other request gets its ticket in the coroutine, since it may be cancelled before that.
+        """
+        scheduled, is_durable = self._run.scheduled
+        self._run.scheduled = None, None
+        ticket = self._enter(request, True, is_durable) if request is scheduled else None
+        return self._pass_through(ticket, middlewares, download, request)
+
+    def _enter(
+        self, request: Request, is_scheduled: bool = False, is_durable: bool | None = False
+    ) -> RequestTicket | None:
         filter_again(request)
-        drop_copied_trail(request)
-        if not (target := run.targets.of(request)):
-            run.report.passed += 1
+        if not (target := self._run.targets.of(request)):
+            self._run.report.passed += 1
             return None
-        run.driver.slots.leave_raised(request, target.host)
-        return run.driver.arrive(request, target)
+        ticket = self._tickets[request] = RequestTicket(request, target)
+        ticket.is_scheduled, ticket.is_durable = is_scheduled, is_durable
+        self._pacer.enter(ticket, is_exempt=target.bypass)
+        return ticket
 
-    def step(self, ticket: RequestTicket) -> Request | None:
-        """Find the site, judge, clean, pace. Return what to fetch instead, if anything."""
+    async def _pass_through(
+        self,
+        ticket: RequestTicket | None,
+        middlewares: Middlewares,
+        download: Download,
+        request: Request,
+    ) -> Response | Request:
+        if not (ticket := ticket or self._enter(request)):
+            return await middlewares(download, request)
+        try:
+            try:
+                result = await middlewares(partial(self._download, ticket, download), request)
+            except Exception as error:
+                if instead := self._finish(ticket, error):
+                    return instead
+                raise
+            return self._finish(ticket, result) or result
+        finally:
+            if self._tickets.get(request) is ticket:
+                del self._tickets[request]
+            self._release(ticket)
+
+    async def _download(
+        self, ticket: RequestTicket, download: Download, request: Request
+    ) -> Response | Request:
+        try:
+            return await download(request)
+        except _RestartRequest:
+            return self._reschedule(ticket)
+
+    def _finish(
+        self, ticket: RequestTicket, result: Response | Request | Exception
+    ) -> Request | None:
+        """Return a request to take the place of *result*, or raise to withhold a response."""
+        run, request, judged = self._run, ticket.request, ticket.judged
+        for subscriber in self._events.finished:
+            subscriber(ticket, result)
+        if ticket.is_own or ticket.is_rescheduled:
+            return None
+        if run.rewriter and (instead := run.rewriter.ended(ticket, result)):
+            return instead
+        if not isinstance(result, Request):  # what is private must not reach the project's data
+            request.meta.pop(TRAIL, None)
+            request.meta.pop(VIA_SPLASH, None)
+        # Only here is the body plain and the last redirect followed, wherever our middleware is.
+        if judged and judged.policy.purpose and isinstance(result, Response):
+            from .responses import judge_content
+
+            with run.reporting_errors(request):
+                judge_content(run, request, result, judged)
+        return None
+
+    def _release(self, ticket: RequestTicket) -> None:
+        """Scrapy goes on with a download that is cancelled, so the wire may be the last to end."""
+        ticket.holders -= 1
+        if not ticket.holders:
+            self._pacer.exit(ticket)
+
+    def _reschedule(self, ticket: RequestTicket) -> Request:
+        """What to return so that the scheduler keeps the request, or so that it starts again."""
+        ticket.is_rescheduled = True
+        if ticket.is_scheduled:
+            return unfiltered_once(ticket.request)
+        if self._run.lifetime.closing:
+            raise Interrupted
+        return ticket.request
+
+    # 2. In the middleware.
+
+    async def admit(self, request: Request) -> Request | None:
+        """Return once the request may go on, or with the request to schedule in its place."""
+        run, ticket = self._run, self._tickets.get(request)
+        if not ticket:
+            self.start()
+            if self._too_early and request in self._too_early:
+                self._too_early.remove(request)
+                return request
+            return None
+        try:
+            self._prepare(ticket)
+            while (step := self._decide(ticket)) is _Step.WAIT:
+                if run.lifetime.closing:
+                    return self._reschedule(ticket)
+                await run.wait(ticket)
+        except Exception as error:
+            run.note_error(request, error)
+            raise
+        return step if isinstance(step, Request) else None
+
+    def _prepare(self, ticket: RequestTicket) -> None:
         run, request = self._run, ticket.request
-        if ticket.target.bypass:
-            self._bypass(ticket)
-            return None
-        if ticket.origin and not ticket.origin.weight and self._gives_up_unjudged(ticket):
-            return None  # a host that has asked to be left alone is not asked for robots.txt
-        url, now = page_url(request), time()
-        site, snapshot, tdmrep = run.sites.find(ticket, now)
-        if not snapshot:
-            return None
-        robot = run.targets.robot(request, ticket.target.policy)
-        judged = self._judge(ticket, site, snapshot, tdmrep, url, robot, now)
+        target = run.targets.of(request)
+        if target and target is not ticket.target and target != ticket.target:
+            self._pacer.exit(ticket)  # an earlier middleware has changed it
+            ticket.aim(target)
+            self._pacer.enter(ticket, is_exempt=target.bypass)
+        if TRAIL in request.meta or ORIGINAL_URL in request.meta:
+            run.add_rewriter().forget_copied_trail(request)
+        run.slots.leave_raised(request, ticket.host)
+
+    def _decide(self, ticket: RequestTicket) -> _Step | Request:
+        """It runs again after each wait. The rules, or the time of day, may have changed."""
+        run, pacer, request, origin = self._run, self._pacer, ticket.request, ticket.origin
+        policy, url, now = ticket.target.policy, page_url(request), time()
+        robot = run.targets.robot(request, policy)
+        # A host that has asked to be left alone is not asked for its robots.txt either.
+        if not (origin and origin.rules_bytes) and not ticket.is_own and pacer.refuses(ticket):
+            return self._defer_or_refuse(ticket, Judged(policy, robot, None, OVERLOAD), url, now)
+        if not origin:
+            return self._decide_exempt(ticket, Judged(policy, robot), url, now)
+        site, rules, tdmrep = run.sites.find(ticket, now)
+        if not rules:
+            return _Step.WAIT
+        judged = self._judge(ticket, site, rules, tdmrep, url, robot, now)
         decision = judged.decision
         assert decision
-        if decision.reason and run.deferrals.put_off(ticket, site.report, judged):
-            return None
-        moved = None if decision.reason else run.rewriter.rewritten(ticket, decision)
-        is_enforced = not judged.policy.dry_run
-        if not is_enforced or not (decision.reason or moved):
-            if decision.opens_in and is_enforced:
-                self._tell(self._frontier.await_time, ticket, Wait.HOURS, decision.opens_in)
-            else:
-                self._tell(self._frontier.ask_turn, ticket)
-            if ticket.phase is not ADMITTED:
-                return None
-        self._conclude(ticket, site.report, judged, url, now, moved.url if moved else None)
-        if not is_enforced:
-            run.project_robots.check(site, request)
-        elif moved:
+        if policy.dry_run:
+            run.dry_run.decide(ticket, site, judged, url, now)
+            pacer.ask_turn(ticket)  # always yes: a host in a dry run has no delay or pause
+        elif decision.reason:
+            return self._defer_or_refuse(ticket, judged, url, now)
+        elif (decision.clean_url or decision.mirror_url) and (
+            moved := run.add_rewriter().rewritten(ticket, decision)
+        ):
+            run.record_or_refuse(ticket, judged, url, now, moved.url)
             return moved
+        elif decision.opens_in:
+            pacer.wait_for_visit_time(ticket, decision.opens_in)
+            return _Step.WAIT
+        elif pacer.ask_turn(ticket):
+            run.record_or_refuse(ticket, judged, url, now)
+        else:
+            return _Step.WAIT
         if "splash" in request.meta:
             request.meta[VIA_SPLASH] = True
         ticket.judged = JUDGED[request] = judged
-        return None
+        return _Step.GO
 
     def _judge(
         self,
@@ -153,160 +286,132 @@ class _Way:
         if decision.opens_in and self._run.sites.replays(ticket.request, rules, policy):
             policy = replace(policy, visit_time="ignore")  # a replay is no visit
             decision = judge(rules, policy, url, robot, now, tdmrep)
-        if not decision.reason and ticket.phase is not ADMITTED and self._is_given_up(ticket):
+        if not decision.reason and self._pacer.refuses(ticket):
             decision = OVERLOAD
         judged = Judged(policy, robot, rules, decision, tdmrep)
-        if not decision.reason:
+        has_pace = decision.delay or decision.opens_in or ticket.host in self._pacer.hosts.by_name
+        if has_pace and not decision.reason:
             site.report.paced(decision, now)
-            self._run.sites.set_floor(ticket.origin, judged)
+            self._run.sites.set_floor(ticket.target, judged)
         return judged
 
-    def _is_given_up(self, ticket: RequestTicket) -> bool:
-        frontier = self._frontier
-        is_known = ticket.host in frontier.turns.hosts or ticket.server in frontier.servers.by_name
-        return is_known and self._tell(frontier.gives_up, ticket)
-
-    def _conclude(
-        self,
-        ticket: RequestTicket,
-        report: SiteReport,
-        judged: Judged,
-        url: str,
-        now: float,
-        moved_to: str | None = None,
-    ) -> None:
-        """Write the decision down, and end the way of a request that is refused or moved."""
-        if recorder := self._run.recorder:
-            recorder.decided(ticket.request, now, url, judged, moved_to)
-        message = report.decided(judged, url, moved_to)
-        if (message or moved_to) and not judged.policy.dry_run:
-            self._tell(self._frontier.finished, ticket)
-            if message:
-                raise self._run.refusal(ticket.request, judged, message)
-
-    def _gives_up_unjudged(self, ticket: RequestTicket) -> bool:
-        run, request, policy = self._run, ticket.request, ticket.target.policy
-        if ATTEMPT in request.meta or not self._is_given_up(ticket):
-            return False
-        judged = Judged(policy, run.targets.robot(request, policy), None, OVERLOAD)
-        report = run.report.site(ticket.target)
-        if not run.deferrals.put_off(ticket, report, judged):
-            self._conclude(ticket, report, judged, request.url, time())
-        return True
-
-    def _bypass(self, ticket: RequestTicket) -> None:
+    def _decide_exempt(self, ticket: RequestTicket, judged: Judged, url: str, now: float) -> _Step:
         """robots.txt is not asked, but a delay that is known for the host still holds."""
-        run, request, policy = self._run, ticket.request, ticket.target.policy
-        if self._gives_up_unjudged(ticket):
-            return
-        self._tell(self._frontier.ask_turn, ticket)
-        if ATTEMPT in request.meta:
-            request.meta[ATTEMPT].is_safe = ticket.phase is PARKED
-        elif ticket.phase is ADMITTED:
-            JUDGED[request] = judged = Judged(policy, run.targets.robot(request, policy))
-            if run.recorder:
-                run.recorder.decided(request, time(), page_url(request), judged, None)
-            run.report.passed += 1
-            run.report.count("bypassed")
+        is_admitted = self._pacer.ask_turn(ticket)
+        if ticket.is_own:
+            ticket.request.meta[ATTEMPT].is_past_middlewares = not is_admitted
+        elif is_admitted:
+            JUDGED[ticket.request] = judged
+            self._events.decided.send(ticket.request, now, url, judged, None)
+            self._run.report.passed += 1
+            self._run.report.count("bypassed")
+        return _Step.GO if is_admitted else _Step.WAIT
 
-    async def on_wire(self, request: Request, download: Download) -> Response:
-        run = self._run
-        ticket = run.driver.tickets.get(request)
-        if not ticket or ticket.phase is not ADMITTED:
-            return await run.wire.send_stray(request, download)
-        if ATTEMPT in request.meta:
-            download = run.engine.streaming(request, download)
-            return await run.transfers.run(request, download, partial(run.wire.send, ticket))
-        if not (judged := ticket.judged):
-            return await run.wire.send(ticket, download)
-        self._judge_as_sent(ticket, judged)
-        has_hours = judged.decision and judged.decision.hours and not judged.policy.dry_run
-        is_closed = partial(_is_closed, judged, page_url(request)) if has_hours else None
-        return await run.wire.send(ticket, download, is_closed)
+    def _defer_or_refuse(
+        self, ticket: RequestTicket, judged: Judged, url: str, now: float
+    ) -> Request:
+        """Raise, unless the request can be kept for later."""
+        if not self._run.defers(ticket, judged):
+            self._run.record_or_refuse(ticket, judged, url, now)
+        return self._reschedule(ticket)
+
+    # 3. At the wire.
+
+    async def at_wire(self, download: Download, request: Request) -> Response:
+        run, ticket = self._run, self._tickets.get(request)
+        if ticket and ticket.is_admitted and not ticket.is_at_wire:
+            ticket.holders += 1
+        elif target := run.targets.of(request):
+            # It has been cancelled, or a component has given it straight to the download handlers.
+            ticket = RequestTicket(request, target)
+            ticket.is_admitted = ticket.keeps_place = ticket.is_stray = True
+        else:
+            return await download(request)
+        try:
+            if ticket.is_own:
+                download = run.engine.streaming(request, download)
+                return await run.transfers.run(request, download, partial(self._send, ticket))
+            if ticket.judged:
+                self._judge_as_sent(ticket, ticket.judged)
+            return await self._send(ticket, download)
+        finally:
+            self._release(ticket)
 
     def _judge_as_sent(self, ticket: RequestTicket, first: Judged) -> None:
         """A later middleware may have set another User-Agent. A refusal for either stands."""
         assert ticket.origin and first.snapshot and first.decision
-        request, site, robots = ticket.request, ticket.origin.site, first.snapshot.robots
-        if site and site.rules.replay and site.rules.disown(first.snapshot):
-            raise Interrupted
-        if site and site.tdmrep and site.tdmrep.disown(first.tdmrep):
-            raise Interrupted
+        run, request, site = self._run, ticket.request, ticket.origin.site
+        if site and site.discard_cached_copies(first):
+            raise _RestartRequest  # it was judged as a replay, and is about to go out after all
         if (
             "splash" in request.meta
             and not is_for_splash(request)
             and page_url(request) != request.url
         ):
             del request.meta["splash"]  # no middleware has acted on it, so its own URL is fetched
-            raise Interrupted
-        url, sent = url_on_the_wire(request), (request.headers.get("User-Agent") or b"")
+            raise _RestartRequest
+        url, robots = url_on_the_wire(request), first.snapshot.robots
+        sent = request.headers.get("User-Agent") or b""
         robot = first.policy.robot_name or sent.decode("latin-1")
         is_same = robot == first.robot or robots.name_for(robot) == robots.name_for(first.robot)
         if (is_same and not url) or first.decision.reason:
             return
-        if not site:  # it has been evicted meanwhile
-            raise Interrupted
         url, now = url or page_url(request), time()
+        site = site or Site(ticket.target, run.report)  # it may have been evicted meanwhile
         again = self._judge(ticket, site, first.snapshot, first.tdmrep, url, robot, now)
-        decision = again.decision
-        assert decision
-        if decision.opens_in and not again.policy.dry_run:
-            raise Interrupted  # it comes round with its new name, to wait in its queue
-        if decision.reason:
-            self._conclude(ticket, site.report, again, url, now)
+        assert again.decision
+        if (again.decision.opens_in or again.decision is OVERLOAD) and not again.policy.dry_run:
+            raise _RestartRequest
+        if again.decision.reason:
+            run.record_or_refuse(ticket, again, url, now)
         else:
-            if recorder := self._run.recorder:
-                recorder.decided(request, now, url, again, None)
-            add_marks(request, decision)
+            self._events.decided.send(request, now, url, again, None)
+            add_marks(request, again.decision)
 
-    def turn_back(self, ticket: RequestTicket) -> Request:
-        """What to return for a request to come round again."""
-        if ticket.is_scheduled:
-            return unfiltered_once(ticket.request)
-        if self._run.lifetime.closing:
-            raise Interrupted
-        return ticket.request
+    async def _send(self, ticket: RequestTicket, download: Download) -> Response:
+        run, pacer, own_delay = self._run, self._pacer, 0.0
+        while not self._must_start_again(ticket):
+            if pacer.ask_to_send(ticket, own_delay):
+                break
+            if run.lifetime.closing:
+                raise Interrupted if ticket.is_stray or ticket.is_own else _RestartRequest
+            await run.wait(ticket)
+            own_delay = run.slots.own_delay(ticket.request)
+        else:
+            raise _RestartRequest
+        response = failure = None
+        try:
+            for subscriber in self._events.sent:
+                subscriber(ticket)
+            response = await download(ticket.request)
+            return response
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            # With no headers_received, as from a browser, the time says nothing of the server.
+            if not ticket.has_reply:
+                run.replies.began(ticket, response.headers if response else None, is_timed=False)
+            run.replies.ended(ticket, response, failure)
+            for subscriber in self._events.answered:
+                subscriber(ticket, response, failure)
 
-    def on_exit(self, result: Result, request: Request) -> Result:
-        run = self._run
-        ticket = run.driver.tickets.get(request)
-        was_requeued = bool(ticket and ticket.phase is REQUEUED)
-        run.driver.finish(request)
-        if run.recorder:
-            run.recorder.left(request, result, ticket.judged if ticket else None)
-        if not ticket or ATTEMPT in request.meta:
-            return result
-        if isinstance(result, Failure) and isinstance(result.value, Interrupted):
-            if run.lifetime.closing and not ticket.is_scheduled:
-                run.unfinished.interrupted()
-                return result
-            result, was_requeued = self.turn_back(ticket), True
-        if not was_requeued:
-            run.unfinished.has_new_pages |= ticket.is_scheduled
-            result = run.rewriter.ended(ticket, result)
-        if was_requeued or (
-            isinstance(result, Request) and not ticket.judged and fresh_move(result)
-        ):
-            run.returning = result, ticket.queue, was_requeued
-        # Only here is the body plain and the last redirect followed, wherever our middleware is.
-        if ticket.judged and ticket.judged.policy.purpose and isinstance(result, Response):
-            try:
-                judge_content(run, request, result, ticket.judged)
-            except Exception as error:
-                run.note_error(request, error)
-                raise
-        return result
+    def _must_start_again(self, ticket: RequestTicket) -> bool:
+        """Since it was admitted, the site has closed, or asked for more time than we wait."""
+        if ticket.is_own or ticket.is_stray or ticket.keeps_place:
+            return False
+        if ticket.host in self._pacer.hosts.by_name and self._pacer.refuses(ticket):
+            return True
+        judged = ticket.judged
+        if not (judged and judged.snapshot and judged.decision and judged.decision.hours):
+            return False
+        url = page_url(ticket.request)
+        return judge(judged.snapshot, judged.policy, url, judged.robot, time()).opens_in > 0
 
-    def is_all_put_off(self, queued: int) -> bool:
-        return self._run.deferrals.job.are_all(queued)
-
-    def on_closing(self) -> None:
-        self._run.start_closing()
-
-
-def _is_closed(judged: Judged, url: str) -> bool:
-    assert judged.snapshot
-    return judge(judged.snapshot, judged.policy, url, judged.robot, time()).opens_in > 0
+    def _headers_received(self, request: Request, headers: Headers) -> None:
+        ticket = self._tickets.get(request)
+        if ticket and ticket.sent_at is not None and not ticket.has_reply:
+            self._run.replies.began(ticket, headers, is_timed=True)
 
 
 def runtime_of(crawler: Crawler) -> Runtime | None:
@@ -325,5 +430,5 @@ async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:
     run, request = middleware._runtime, Request(url)
     if not (target := run.targets.of(request)):
         raise ValueError(f"Only http and https URLs have a robots.txt, not {url!r}")
-    middleware._way.start()
+    middleware._hooks.start()
     return (await run.sites.look_up(request, target, any_copy=True, is_page=False))[1].robots

@@ -1,177 +1,276 @@
-"""The first leg of a request's way: a priority queue in which it stays until its host is ready."""
+"""A priority queue in which a request stays until its origin's gate lets it out."""
 
+from bisect import bisect_left, bisect_right, insort
+from collections import OrderedDict, deque
+from heapq import heappop, heappush
+from itertools import chain, count
 from typing import Any
 from zlib import crc32
 
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from .compat.engine import stats_of
-from .compat.queues import QueuesByKey
+from .compat.queues import TAKES_SLOTS_IN_TURN, QueuesByKey, Requests, head_kind, kind_of
 from .compat.slots import Slots
 from .middleware import runtime_of
-from .pacing.frontier import Frontier
-from .pacing.lines import Wait
-from .pacing.queues import ReadyQueues
+from .pacing.origins import Origin
 from .policy.targets import Target
-from .requeue import filter_again
-from .stored_queue import StoredQueue
 
 _KEPT_FOR_TURNS = 0.25
+"""The share of ``CONCURRENT_REQUESTS`` that a full download slot cannot take while others wait.
+More would keep their delays more exactly, and leave fewer requests ready for that slot."""
+
+
+class OriginQueue:
+    """The requests that share a download slot and an origin, and so wait for the same things."""
+
+    __slots__ = (
+        *("arrivals", "is_mixed", "is_ready", "key", "origin", "owner", "rank", "requests"),
+        *("size", "slot", "target"),
+    )
+
+    def __init__(self, owner: "RepPriorityQueue", key: str, requests: Requests) -> None:
+        self.owner, self.key, self.slot = owner, key, key.partition(" ")[0]
+        self.requests, self.size = requests, len(requests)
+        self.target: Target | None = None
+        self.origin: Origin | None = None
+        self.is_ready = True
+        self.is_mixed = False
+        """Scrapy's own queue filled it in an earlier run, perhaps with several origins."""
+        self.rank: tuple[float, ...] | None = None
+        """Where it stands among its slot's ready queues. The lowest goes first."""
+        self.arrivals: dict[tuple[int, bool], deque[int]] = {}
+        """Arrival numbers, kept once it shares its download slot with another origin's queue.
+        They preserve the order of Scrapy's own queue, which is one for the whole slot."""
+
+    def wake(self) -> None:
+        self.is_ready = True
+        self.owner._reindex(self)
+
+
+class _Slot:
+    __slots__ = ("last_pushed", "queues", "ranked", "ready")
+
+    def __init__(self) -> None:
+        self.queues = self.ready = 0
+        self.ranked: list[tuple[tuple[float, ...], int, OriginQueue]] = []
+        """A heap, in which an entry is out of date once its queue has another rank."""
+        self.last_pushed: OriginQueue | None = None
 
 
 class RepPriorityQueue(QueuesByKey):
-    """Scrapy's default queue, with a queue for each origin that is snoozed while it is not ready.
+    """Scrapy's default queue, with a queue for each origin that can be held back by itself.
 
-    As there, the slot with the fewest downloads goes next. Only slots that are ready are looked at.
+    As there, the download slot with the fewest downloads goes next, and within it the request with
+    the highest priority. Only queues that are ready are looked at.
     """
 
     def __init__(self, crawler: Crawler, *args: Any, **kwargs: Any) -> None:
         super().__init__(crawler, *args, **kwargs)
-        self._run = run = runtime_of(crawler)
-        # With the middleware switched off no request has a target, and nothing is ever snoozed.
-        self._frontier = run.driver.frontier if run else Frontier(1, 1)
-        self._slots = Slots(crawler)
-        self._ready = ReadyQueues(self._slots.downloads_in, is_durable=bool(self.key))
-        self._queues = {key: StoredQueue(self._ready, key, held) for key, held in self._resumed()}
-        self._unread = list(reversed(self._queues.values()))
-        self._mixed: set[StoredQueue] = set()
-        where = "disk" if self.key else "memory"
-        self._stats = [f"scheduler/{s}queued{e}" for s in ("en", "de") for e in ("", f"/{where}")]
+        self._run = runtime_of(crawler)
+        """None where the middleware is off, and then nothing is held back."""
+        self._download_slots = Slots(crawler)
+        self._queues: dict[str, OriginQueue] = {}
+        self._slots: dict[str, _Slot] = {}
+        self._ready_slots: list[str] = []
+        self._last_slot = ""
+        self._not_begun: OrderedDict[OriginQueue, None] = OrderedDict()
+        """The queues whose origins wait for room in the cache, or for other fetches to end."""
+        self._numbers, self._arrival = count(1), 0
+        self._unread = [self._open(key, requests) for key, requests in self._resumed()]
+        """Queues from JOBDIR, whose first request has yet to say which origin they are for."""
         self._size = sum(queue.size for queue in self._unread)
-        if run:
-            run.has_queue = True
+        if self._run:
+            self._run.has_queue = True
 
     def push(self, request: Request) -> None:
-        run = self._run
-        target = run.targets.of(request) if run else None
+        target = self._run.targets.of(request) if self._run else None
         key = self._key(request, target)
-        if not (queue := self._queues.get(key)):
-            queue = self._queues[key] = StoredQueue(self._ready, key, self._add(key))
+        queue = self._queues.get(key) or self._open(key, self._add(key))
         if target and not queue.target:
-            self._aim(queue, target)
+            self._set_target(queue, target)
         try:
-            if run and run.returning and run.returning[:2] == (request, self):
-                self.came_back(request, has_left=not run.returning[2])
-                queue.put_back(request)
-            else:
-                queue.requests.push(request)
+            queue.requests.push(request)
             queue.size += 1
             self._size += 1
+            slot = self._slots[queue.slot]
+            if slot.queues > 1 or queue.arrivals:
+                if slot.last_pushed is not queue:
+                    slot.last_pushed, self._arrival = queue, next(self._numbers)
+                kind = kind_of(queue.requests, request)
+                queue.arrivals.setdefault(kind, deque()).append(self._arrival)
         finally:
-            self._settle(queue)  # a request that cannot be serialized may leave it empty
+            self._reindex(queue)  # a request that cannot be serialized may leave it empty
 
     def _key(self, request: Request, target: Target | None) -> str:
         """It names a folder in JOBDIR, so it has to be short."""
-        slot = self._slots.key(request)
+        slot = self._download_slots.key(request)
         return f"{slot} {crc32(target.origin.encode()):x}{'b' * target.bypass}" if target else slot
-
-    def came_back(self, request: Request, has_left: bool) -> None:
-        assert self._run
-        self._run.returning = None
-        filter_again(request)
-        # For the scheduler's stats a request that comes back as it was never left.
-        for name in () if has_left else self._stats:
-            stats_of(self.crawler).inc_value(name, -1)
 
     def pop(self) -> Request | None:
         while self._unread:
-            self._read_head(self._unread[-1])
-            self._unread.pop()
+            self._read_head(self._unread.pop())
         if not self._size or not (queue := self._next_queue()):
-            if self._mixed and self._frontier.waiters.deferred:
-                self._unmix()
             return None
-        request = ticket = None
+        self._last_slot = queue.slot if TAKES_SLOTS_IN_TURN else ""
+        if queue.arrivals:
+            self._forget_arrival(queue)
+        queue.size -= 1
         self._size -= 1
         try:
-            request = queue.take(unseen=bool(queue.origin and queue.origin.samples))
-            if self._run and request and queue.target:
-                ticket = self._run.driver.new_ticket(request, queue.target)
-                ticket.queue = self
+            # A push that failed has left an empty queue behind, for which Scrapy gives None.
+            while (request := queue.requests.pop()) is None and len(queue.requests):
+                pass
         finally:
-            self._tell(self._frontier.leased, queue, ticket)
-            self._settle(queue)
-        if queue.is_mixed and queue.size:
-            self._unread.append(queue)
+            if queue.is_mixed and queue.size:
+                self._unread.append(queue)
+            self._reindex(queue)
+        if self._run:
+            self._run.scheduled = request, bool(self.key)
         return request
 
-    def _next_queue(self) -> StoredQueue | None:
-        run, frontier = self._run, self._frontier
-        queue: StoredQueue | None
-        queue = self._tell(frontier.next_queue, self._ready, not run or run.may_start())
-        # A host whose turn comes should not have to wait for a place as well.
-        is_crowding = queue and self._others_wait() and self._slots.is_full(queue.slot)
-        return None if is_crowding and run and run.engine.is_busy(1 - _KEPT_FOR_TURNS) else queue
+    def _next_queue(self) -> OriginQueue | None:
+        if not self._run:
+            return self._first_ready()
+        pacer, slots = self._run.pacer, self._download_slots
+        origins = pacer.origins
+        while True:
+            queue, may_begin = self._first_ready(), False
+            if self._not_begun:
+                would_idle = not queue or slots.downloads_in(queue.slot) > 0
+                if may_begin := origins.room_to_start(may_overflow=would_idle) > 0:
+                    queue = self._not_begun.popitem(last=False)[0]
+                    queue.wake()
+            if not queue or not (target := queue.target):
+                return queue
+            origin, is_durable = queue.origin, bool(self.key) and not queue.is_mixed
+            is_new = origin is not None and not origin.rules_bytes and not origins.is_begun(origin)
+            if pacer.gates and pacer.holds_back(target[:2], queue, is_durable):
+                pass
+            elif is_new and not may_begin and (self._not_begun or not origins.room_to_start(False)):
+                self._not_begun[queue] = None
+            elif pacer.waiting.lines and self._would_crowd(queue):
+                return None
+            else:
+                if origin and is_new:
+                    origins.start(origin)
+                return queue
+            queue.is_ready = False
+            self._reindex(queue)
 
-    def _others_wait(self) -> bool:
-        return bool(self._frontier.waiters.snoozed or self._frontier.waiters.aside)
+    def _would_crowd(self, queue: OriginQueue) -> bool:
+        """A host whose turn comes should not have to wait for a place as well."""
+        assert self._run
+        is_busy = self._run.pacer.waiting.has_taken(1 - _KEPT_FOR_TURNS)
+        return is_busy and self._download_slots.is_full(queue.slot)
 
-    def _tell(self, event: Any, *arguments: Any) -> Any:
-        return self._run.driver.tell(event, *arguments) if self._run else event(*arguments, 0.0)
+    def _first_ready(self) -> OriginQueue | None:
+        names = self._ready_slots
+        if not names:
+            return None
+        best, fewest = names[0], None
+        if len(names) > 1:
+            start = bisect_right(names, self._last_slot)
+            # No more slots are busy than there are downloads, so this is short.
+            for place in chain(range(start, len(names)), range(start)):
+                downloads = self._download_slots.downloads_in(names[place])
+                if fewest is None or downloads < fewest:
+                    best, fewest = names[place], downloads
+                if not downloads:
+                    break
+        ranked = self._slots[best].ranked
+        while ranked[0][0] is not ranked[0][2].rank:
+            heappop(ranked)
+        return ranked[0][2]
 
-    def _read_head(self, queue: StoredQueue) -> None:
-        """A queue from JOBDIR waits for whatever its first request would."""
-        size = queue.size
-        try:
-            head = queue.head() if size else None
-            target = self._run.targets.of(head) if self._run and head else None
-            if head and not queue.is_mixed and queue.key != self._key(head, target):
-                queue.is_mixed = True
-                self._mixed.add(queue)
-            if target != queue.target and not queue.line:
-                self._aim(queue, target)
-        finally:
-            self._size += queue.size - size
-            self._settle(queue)
+    # Keeping the ready queues in order.
 
-    def _unmix(self) -> None:
-        """One origin that is put off must not keep another's requests for the next run."""
-        for queue in [q for q in self._mixed if q.line and q.line.why is Wait.DEFERRED]:
-            self._mixed.remove(queue)
-            self._tell(self._frontier.wake_queue, queue)
-            for _ in range(queue.size):
-                self._size -= 1
-                if request := queue.take():
-                    self.push(request)
-            self._settle(queue)
+    def _open(self, key: str, requests: Requests) -> OriginQueue:
+        queue = self._queues[key] = OriginQueue(self, key, requests)
+        self._slots.setdefault(queue.slot, _Slot()).queues += 1
+        return queue
 
-    def _aim(self, queue: StoredQueue, target: Target | None) -> None:
-        self._frontier.emptied(queue)
-        queue.target, queue.server = target, target.origin if target else ""
-        origin = target.origin if target and not target.bypass else None
-        self._frontier.opened(queue, target.host if target else "", origin)
-
-    def _settle(self, queue: StoredQueue) -> None:
-        """After a change: file the queue by its priority, or close it if it is empty."""
+    def _reindex(self, queue: OriginQueue) -> None:
+        """After any change: rank the queue if it is ready, and close it if it is empty."""
+        if self._queues.get(queue.key) is not queue:
+            return
         self._note_change(queue.requests)
-        if queue.size:
-            queue.recount()
-            self._frontier.enqueued(queue)
-        elif self._queues.get(queue.key) is queue:
-            self._frontier.emptied(queue)
+        slot = self._slots[queue.slot]
+        rank = self._rank(queue) if queue.size and queue.is_ready else None
+        if rank != queue.rank:
+            was_ready = bool(slot.ready)
+            slot.ready += (rank is not None) - (queue.rank is not None)
+            queue.rank = rank
+            if rank:
+                heappush(slot.ranked, (rank, next(self._numbers), queue))
+            if not was_ready:
+                insort(self._ready_slots, queue.slot)
+            elif not slot.ready:
+                del self._ready_slots[bisect_left(self._ready_slots, queue.slot)]
+            if len(slot.ranked) > 2 * slot.ready:
+                slot.ranked = sorted(entry for entry in slot.ranked if entry[0] is entry[2].rank)
+        if not queue.size:
+            self._set_target(queue, None)
+            slot.queues -= 1
+            if not slot.queues:
+                del self._slots[queue.slot]
             del self._queues[queue.key]
-            self._mixed.discard(queue)
             self._remove(queue.key)
 
+    def _rank(self, queue: OriginQueue) -> tuple[float, ...]:
+        kind, size = head_kind(queue.requests)
+        arrivals = queue.arrivals.get(kind)
+        if self._is_lifo[kind[1]]:
+            return *kind, -arrivals[-1] if arrivals else 0
+        return *kind, arrivals[0] if arrivals and len(arrivals) >= size else 0
+
+    def _forget_arrival(self, queue: OriginQueue) -> None:
+        kind, size = head_kind(queue.requests)
+        if arrivals := queue.arrivals.get(kind):
+            if self._is_lifo[kind[1]]:
+                arrivals.pop()
+            elif len(arrivals) >= size:
+                arrivals.popleft()
+
+    def _set_target(self, queue: OriginQueue, target: Target | None) -> None:
+        """Say whom its requests are for, which keeps that origin's rules in memory."""
+        if self._run and target != queue.target:
+            origins = self._run.pacer.origins
+            if queue.origin:
+                origins.release(queue.origin)
+            has_rules = target is not None and not target.bypass
+            queue.origin = origins.use(target.origin, target.host) if target and has_rules else None
+            queue.target = target
+
+    def _read_head(self, queue: OriginQueue) -> None:
+        try:
+            head = queue.requests.peek() if queue.size else None
+        except Exception:  # pop reports a request that cannot be read, and peek is optional
+            head = None
+        target = self._run.targets.of(head) if self._run and head else None
+        queue.is_mixed = queue.is_mixed or not head or queue.key != self._key(head, target)
+        self._set_target(queue, target)
+        self._reindex(queue)
+
+    # The rest of a priority queue's interface.
+
     def peek(self) -> Request | None:
-        """The next request, were no host to turn out not ready."""
-        queue = self._unread[-1] if self._unread else self._ready.next()
-        return queue.head() if isinstance(queue, StoredQueue) and queue.size else None
+        """The next request, if its origin does not turn out to be held back."""
+        queue = self._unread[-1] if self._unread else self._first_ready()
+        return queue.requests.peek() if queue else None
 
     def next_priority(self) -> int | None:
         """From Scrapy 2.20, whichever of the disk and memory queues gives the lower goes first."""
-        queue = self._unread[-1] if self._unread else self._ready.next()
-        return -int(queue.priority) if queue else None
+        waiting = self._unread or self._not_begun
+        queue = self._first_ready() or next(iter(waiting), None)
+        return head_kind(queue.requests)[0][0] if queue and queue.size else None
 
     def close(self) -> dict[str, list[int]]:
-        if failures := sum(queue.store_all() for queue in self._queues.values()):
-            stats_of(self.crawler).inc_value("scheduler/unserializable", failures)
-        self._queues, self._unread, self._size = {}, [], 0
+        self._queues, self._unread, self._ready_slots, self._size = {}, [], [], 0
         return super().close()
 
     def __len__(self) -> int:
         return self._size
 
     def __contains__(self, slot: str) -> bool:
-        return any(queue.slot == slot for queue in self._queues.values())
+        return slot in self._slots

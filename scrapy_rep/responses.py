@@ -7,12 +7,12 @@ from scrapy import Request
 from scrapy.http import Response
 
 from .log import shown
-from .marks import JUDGED, add_marks
 from .pages import opt_outs_of
 from .policy.judgement import Judged, is_robots_txt, judge, judge_page, page_names
 from .policy.snapshot import Access, Snapshot
 from .runtime import Runtime
 from .targets import page_url
+from .ticket import JUDGED, add_marks
 
 
 async def judge_landing(run: Runtime, request: Request, response: Response) -> Response:
@@ -34,13 +34,11 @@ async def judge_landing(run: Runtime, request: Request, response: Response) -> R
     for robot in dict.fromkeys((first.robot, run.targets.robot(request, policy))):
         decision = judge(rules, policy, url, robot, now := time(), tdmrep)
         judged = Judged(policy, robot, rules, decision, tdmrep)
-        if run.recorder:
-            run.recorder.decided_on_response(request, now, url, judged)
+        run.events.decided_on_response.send(request, now, url, judged)
         add_marks(request, decision)
         if decision.reason and (message := site.report.withheld(judged, url)):
-            if policy.dry_run:
-                return response
-            raise run.refusal(request, judged, f"{message}, after a redirect to {shown(url)}")
+            run.refuse(request, judged, f"{message}, after a redirect to {shown(url)}")
+            return response
     if policy.purpose not in (None, first.policy.purpose):
         judge_content(run, request, response, judged)
     return response
@@ -60,10 +58,9 @@ def judge_content(run: Runtime, request: Request, response: Response, first: Jud
         if not target or is_robots_txt(url):
             return
         judged = first._replace(robot=robot, decision=decision, page=page)
-        if run.recorder:
-            run.recorder.decided_on_response(request, time(), url, judged)
+        run.events.decided_on_response.send(request, time(), url, judged)
         site = run.sites.peek(url)
         message = (site.report if site else run.report.site(target)).withheld(judged, url)
-        if message and not policy.dry_run:
-            raise run.refusal(request, judged, message)
+        if message:
+            run.refuse(request, judged, message)
         return

@@ -1,248 +1,320 @@
-"""The parts that serve one crawl, joined to each other, and their start and end."""
+"""The parts that serve one crawl, and their start and end.
+
+An optional part is imported and made only when a setting, a site or a request calls for it. It
+then subscribes to the crawl's events.
+"""
 
 import logging
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from pathlib import Path
 from time import monotonic
+from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import scrapy
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
-from scrapy.http import TextResponse
 
-from .audit.recorder import Recorder
-from .cleanparam.merges import Merges
-from .cleanparam.rewriter import Rewriter
 from .compat import IS_NEWER_THAN_KNOWN, SUPPORTED
-from .compat.engine import (
-    ATTEMPT,
-    CLOSES_WHEN_DENIED,
-    ROBOTS_PARSED,
-    Engine,
-    Hooks,
-    has_default_scheduler,
-    stats_of,
-)
-from .deferring.deferrals import Deferrals
-from .driver import Driver, RequestTicket
-from .dry_run import ProjectRobots
+from .compat.engine import CLOSES_WHEN_DENIED, LIMITS_CONNECTIONS, Engine, Hooks, stats_of
+from .compat.slots import Slots
 from .errors import ForbiddenByRobots, Interrupted
-from .fetch.changes import Changes
+from .events import Events
 from .fetch.fetcher import Fetcher
 from .fetch.loading import Loader
-from .fetch.site import Site
 from .fetch.sites import Sites
 from .fetch.transfer import Transfers
-from .gc_freeze import COLLECTOR
-from .lifetime import Lifetime
-from .log import Report
-from .pacing.lines import Wait
-from .parser import RepRobotParser
+from .lifetime import Event, Lifetime, caller_from_thread
+from .log import Report, SiteReport
+from .pacing.hosts import Host
+from .pacing.pacer import Pacer
+from .pacing.waiting import Cause
 from .policy.judgement import OVERLOADED, UNREACHABLE, Judged
-from .policy.outcome import Answer, Document, Outcome
 from .policy.settings import Policies
 from .protocol.optouts.statements import TDMREP_JSON
 from .replies import Replies
-from .sharing.documents import SharedFetcher
-from .sharing.interface import BEAT
-from .sharing.link import Sharing
-from .sharing.stores import open_stores
 from .signals import request_refused
 from .targets import Targets
-from .unfinished import Unfinished
-from .waits import WaitLog
-from .wire import Wire
+from .ticket import ATTEMPT, RequestTicket
 
-_FOR_START_REQUESTS = 2.0
+if TYPE_CHECKING:
+    from .cleanparam.rewriter import Rewriter
+    from .deferral import Deferral
+    from .dry_run import DryRun
+    from .sharing.crawl import Sharing
+
+FATES_FILE = "scrapy-rep-fates.v1"
+"""In JOBDIR, if an earlier run has moved requests."""
+
+_CRAWLS = count()
+_RUNNING: "WeakSet[Runtime]" = WeakSet()
+"""The crawls of this process that have no store. From the second one on, they share their pace."""
+_LEFT_BEHIND: list[Host] = []
+"""The hosts of the first one, if it has ended before the second began."""
+_CHECK_FILES_EVERY = 32
+"""Requests between two looks at the number of open files."""
 
 
 class Runtime:
     def __init__(self, crawler: Crawler, policies: Policies) -> None:
-        base, concurrency = policies.base, crawler.settings.getint("CONCURRENT_REQUESTS")
-        self._crawler = crawler
-        self._policies = policies
-        self.has_queue = self._has_started = False
-        self.returning: tuple[object, object, bool] | None = None
-        """A request that the engine is about to schedule, the queue at whose head it belongs, and
-        whether it is the very one that left it."""
-        self._filled_at: float | None = None
-        self.lifetime = lifetime = Lifetime()
-        self.engine = engine = Engine(crawler)
-        self.targets = targets = Targets(crawler, policies)
-        self.report = report = Report(stats_of(crawler), lambda: crawler.spider)
-        self.project_robots = ProjectRobots(crawler)
-        store, folder = open_stores(crawler.settings, base)
-        on_failure = partial(self._stop, reason="rep_audit_failed")
-        recorder = Recorder(crawler, policies, targets, on_failure) if base.audit_dir else None
-        self.recorder = recorder
-        sharing = Sharing(store, lifetime, report)
-        history = sharing if folder is store else None
-        if folder and not history:
-            history = Sharing(folder, lifetime, report, "The history has a gap until it is back.")
-        self._links = [link for link in {sharing, history} if link]
-        self.driver = driver = Driver(policies, concurrency, engine, sharing, lifetime)
-        self.deferrals = Deferrals(crawler, driver, lifetime, report)
-        self.wire = Wire(
-            crawler,
-            driver,
-            targets,
-            Replies(crawler.settings, driver, self.deferrals, report),
-            recorder,
-        )
-        self.transfers = Transfers(crawler, engine, lifetime)
-        self.fetcher = Fetcher(crawler, targets, lifetime, recorder)
-        has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
-        source = SharedFetcher(self.fetcher, sharing, history, lifetime, has_http_cache)
-        changes = Changes(crawler, sharing, targets)
-        loader = Loader(
-            crawler, source, changes, driver, targets, lifetime, report, recorder, self._loaded
-        )
-        self.sites = Sites(loader, driver, engine, targets, lifetime, report)
-        shares_queue = sharing.is_remote and not has_default_scheduler(crawler.settings)
-        self._merges = Merges(crawler, sharing if shares_queue else None, report, self._is_put_off)
-        self.rewriter = Rewriter(crawler, self.sites, self._merges, report)
-        self.unfinished = Unfinished(crawler, engine, report)
-        self._waits = WaitLog(driver.frontier, stats_of(crawler), report)
-        self._was_start_denied = self._was_start_answered = False
-        if CLOSES_WHEN_DENIED and not base.dry_run:
+        self.crawler, self.policies, self.events = crawler, policies, Events()
+        self.lifetime, self.engine = Lifetime(), Engine(crawler)
+        self.targets = Targets(crawler, policies)
+        self.report = Report(stats_of(crawler), lambda: crawler.spider)
+        self.slots = Slots(crawler)
+        self.pacer = Pacer(self, policies.base.cache_size)
+        self.replies = Replies(self)
+        self.transfers, self.fetcher = Transfers(self), Fetcher(self)
+        self.loader = Loader(self)
+        self.sites = Sites(self)
+        self.has_queue = False
+        self.scheduled: tuple[Request | None, bool | None] = None, None
+        """The request that the scheduler has just given, and whether its queue outlasts the run."""
+        self.rewriter: Rewriter | None = None
+        self.deferral: Deferral | None = None
+        self.sharing: Sharing | None = None
+        self._shows_delays = self._was_start_denied = self._was_start_answered = False
+        self._add_optional_parts()
+        crawler.signals.connect(self._closed, signals.spider_closed)
+        if CLOSES_WHEN_DENIED and not policies.base.dry_run:
             crawler.signals.connect(self._note_response, signals.response_received)
             crawler.signals.connect(self._close_if_denied, signals.spider_idle)
         if IS_NEWER_THAN_KNOWN:
-            report.log(
+            self.report.log(
                 logging.WARNING,
                 f"Scrapy {scrapy.__version__} is newer than any that this scrapy-rep knows"
                 f" ({SUPPORTED}). The crawl goes on, but look for an update of scrapy-rep.",
             )
-        crawler.signals.connect(self._closed, signals.spider_closed)
-        crawler.signals.connect(self._close_links, signals.spider_closed)
 
-    def start(self, hooks: Hooks) -> None:
-        if self._has_started:
-            return
+    # Optional parts.
+
+    def _add_optional_parts(self) -> None:
+        policy, settings = self.policies.base, self.crawler.settings
+        if policy.audit_dir:
+            from .audit.recorder import Recorder
+
+            Recorder(self)
+        if policy.store_dir or policy.redis_url or settings["SCHEDULER_QUEUE_CLASS"]:
+            from .sharing.crawl import with_stores
+
+            self.sharing = with_stores(self)
+        if jobdir := settings["JOBDIR"]:
+            from .deferral import for_job
+
+            self.deferral = for_job(self, jobdir)
+            if Path(jobdir, FATES_FILE).exists():
+                self.add_rewriter()
+        if policy.gc_freeze:
+            from .gc_freeze import freeze_during
+
+            freeze_during(self)
+        if not LIMITS_CONNECTIONS:
+            self._sent = count(1)
+            self.events.sent.append(self._watch_open_files)
+
+    def add_rewriter(self) -> "Rewriter":
+        if not self.rewriter:
+            from .cleanparam.rewriter import Rewriter
+
+            self.rewriter = Rewriter(self)
+        return self.rewriter
+
+    @cached_property
+    def dry_run(self) -> "DryRun":
+        from .dry_run import DryRun
+
+        return DryRun(self)
+
+    def _share_with_other_crawls(self) -> None:
+        self._call_in_loop = caller_from_thread()  # with no reactor, each may have its own thread
+        if next(_CRAWLS):
+            for other in _RUNNING:
+                other._call_in_loop(other._share_within_process)
+            self._share_within_process()
+        _RUNNING.add(self)
+
+    def _share_within_process(self) -> None:
+        if not (self.sharing or self.lifetime.closing):
+            from .sharing.crawl import within_process
+
+            self.sharing = within_process(self, _LEFT_BEHIND)
+
+    def _watch_open_files(self, ticket: RequestTicket) -> None:
+        """Our waiting keeps more hosts in use at once, each with an idle connection."""
+        if not next(self._sent) % _CHECK_FILES_EVERY and len(self.pacer.origins.by_name) > 8:
+            from .compat.connections import close_idle_near_limit
+
+            close_idle_near_limit(self.engine.handlers(), headroom=2 * _CHECK_FILES_EVERY)
+
+    # The start and the end.
+
+    def start(self, hooks: Hooks) -> set[Request]:
+        """Return the requests that have entered the downloader before the hooks."""
         try:
-            self.engine.hook(hooks)
+            too_early = self.engine.hook(hooks)
         except RuntimeError as error:
-            self._stop(error, "rep_unsupported_scrapy")
+            self.stop(error, "rep_unsupported_scrapy")
             raise Interrupted from error
-        self._has_started = True
-        self.driver.start(self._crawler)
-        self._beat()
-        self.lifetime.every(BEAT, self._beat)
-        if interval := self._crawler.settings.getfloat("LOGSTATS_INTERVAL"):
-            self.lifetime.every(interval, lambda: self._waits.log("Holding", monotonic()))
+        self.engine.watch_scheduler(self._note_scheduled, self.has_queue)
+        if self.sharing:
+            self.sharing.start()
+        else:
+            self._share_with_other_crawls()
+        self.events.started.send()
+        if interval := self.crawler.settings.getfloat("LOGSTATS_INTERVAL"):
+            self.lifetime.every(interval, lambda: self._log_waits("Holding"))
+        return too_early
+
+    def _note_scheduled(self, request: Request) -> None:
+        if self.scheduled[0] is not request:
+            self.scheduled = request, None
+
+    def stop(self, error: Exception, reason: str) -> None:
+        if not self.lifetime.closing and self.crawler.engine:
+            self.report.log(logging.ERROR, f"Stopping the crawl: {error}")
+            self.lifetime.spawn(self.engine.close_as_failed(reason))
+            self.start_closing()
+
+    def start_closing(self) -> None:
+        """Every wait ends, and from now on a request that would have to wait is turned back."""
+        if self.lifetime.closing:
+            return
+        self._log_waits("Closing with")
+        if self.pacer.waiting.parked:
+            from .closing import UnfinishedPages
+
+            UnfinishedPages(self)
+        self.lifetime.close()
+        self.events.closing.send()
+        self.pacer.waiting.close()
+        self.slots.flush()
+
+    def _closed(self, reason: str) -> None:
+        self.start_closing()
+        self.report.close()
+        self.events.closed.send(reason)
+        if self in _RUNNING:
+            _RUNNING.remove(self)
+            _LEFT_BEHIND.extend(() if self.sharing else self.pacer.hosts.by_name.values())
+
+    def _log_waits(self, lead: str) -> None:
+        if self.pacer.waiting.lines or self.pacer.gates:
+            from .status import log_waits
+
+            log_waits(self, lead)
 
     def _note_response(self, request: Request) -> None:
         if request.meta.get("is_start_request"):
             self._was_start_answered = True
-            self._crawler.signals.disconnect(self._note_response, signals.response_received)
+            self.crawler.signals.disconnect(self._note_response, signals.response_received)
 
     def _close_if_denied(self) -> None:
         """As Scrapy's own middleware does from 2.20 on."""
         if self._was_start_denied and not self._was_start_answered:
             raise CloseSpider("robotstxt_denied")
 
-    def _beat(self) -> None:
-        for link in self._links:
-            link.beat()
-        self.driver.beat()
-        self._merges.beat()
-        self._waits.update()
-        if self._policies.base.gc_freeze:
-            COLLECTOR.tend(self, len(self.driver.frontier.origins.by_name))
+    # The environment of the pacer.
 
-    def _is_put_off(self, request: Request) -> bool:
-        target = self.targets.of(request)
-        return bool(target and self.deferrals.keeper.holds(target.origin))
+    now = staticmethod(monotonic)
 
-    def may_start(self) -> bool:
-        """As the cache fills, start requests get a moment to come: some are for its origins."""
-        if not self.driver.frontier.origins.is_full or not self.engine.is_reading_start():
-            return True
-        if self._filled_at is None:
-            self._filled_at = monotonic()
-            self.lifetime.later(_FOR_START_REQUESTS + BEAT / 10, self.engine.wake)
-        return monotonic() > self._filled_at + _FOR_START_REQUESTS
+    def later(self, seconds: float, action: Callable[[], object]) -> Callable[[], object]:
+        return self.lifetime.later(seconds, action)
 
-    async def _loaded(self, site: Site, answer: Answer, page: Request) -> None:
-        if answer.document is not Document.ROBOTS:
+    def concurrency(self) -> int:
+        return self.engine.concurrency()
+
+    def wake_engine(self) -> None:
+        self.engine.wake()
+
+    def waited(self, cause: Cause, seconds: float) -> None:
+        stats, key = stats_of(self.crawler), f"rep/wait_seconds/{cause.value}"
+        stats.set_value(key, round(stats.get_value(key, 0) + seconds, 6))
+
+    def delay_changed(self, host: str) -> None:
+        if self.lifetime.closing:
             return
-        if site.rules.is_good and answer.outcome is not Outcome.UNAUTHORIZED:
-            self.deferrals.gave_rules(site.origin)
-        site.project_parser = self.project_robots.parse(site.policy, answer)
-        if ROBOTS_PARSED and not answer.error:
-            parser = site.project_parser or RepRobotParser(site.robots, self._policies)
-            # The answer may come from a store, so this is not the response that was downloaded.
-            request = Request(answer.url, meta={"is_robotstxt_request": True})
-            response = TextResponse(
-                answer.url,
-                status=answer.status,
-                body=answer.body,
-                encoding="utf-8",
-                request=request,
-            )
-            await self._crawler.signals.send_catch_log_async(
-                ROBOTS_PARSED, robotparser=parser, request=page, response=response
-            )
+        if not self._shows_delays:
+            # A crawl with no delay pays for no signal, and this runs after AutoThrottle's handler.
+            self._shows_delays = True
+            self.crawler.signals.connect(self._show_delay, signals.response_downloaded)
+            self.events.sent.append(lambda ticket: self._show_delay(ticket.request))
+        record = self.pacer.hosts.by_name.get(host)
+        delay = max(record.floor if record else 0.0, self.pacer.servers.interval_of(host))
+        self.slots.show_floor(host, delay)
 
-    def refusal(self, request: Request, judged: Judged, message: str) -> ForbiddenByRobots:
-        """Signal a refusal, and return the error for the errback."""
+    def _show_delay(self, request: Request) -> None:
+        """AutoThrottle wears a slot's delay down, and Scrapy drops idle slots and makes new."""
+        host = request.meta.get("download_slot", "")
+        if host in self.pacer.hosts.by_name or self.pacer.servers.interval_of(host):
+            self.delay_changed(host)
+
+    async def wait(self, ticket: RequestTicket) -> None:
+        """Return when a waiting ticket should ask again, or when the spider closes."""
+        if ticket.is_waiting:
+            if ticket.is_durable is None and ticket.line and ticket.line is not ticket.origin:
+                self.report.advise_on_queue()
+            resumed = Event()
+            ticket.resume = resumed.fire
+            await self.lifetime.wait(resumed)
+        self.pacer.waiting.withdraw(ticket)
+
+    # Decisions.
+
+    def report_of(self, ticket: RequestTicket) -> SiteReport:
+        site = ticket.origin and ticket.origin.site
+        return site.report if site else self.report.site(ticket.target)
+
+    def defers(self, ticket: RequestTicket, judged: Judged) -> bool:
+        return bool(self.deferral and self.deferral.keeps(ticket, judged))
+
+    def record_or_refuse(
+        self,
+        ticket: RequestTicket,
+        judged: Judged,
+        url: str,
+        now: float,
+        moved_to: str | None = None,
+    ) -> None:
+        """Record and count a decision, and raise if it is a refusal."""
+        for subscriber in self.events.decided:
+            subscriber(ticket.request, now, url, judged, moved_to)
+        if message := self.report_of(ticket).decided(judged, url, moved_to):
+            self.refuse(ticket.request, judged, message)
+
+    def refuse(self, request: Request, judged: Judged, message: str) -> None:
+        """Signal a refusal and raise it for the errback. In a dry run, counting it was all."""
+        if judged.policy.dry_run:
+            return
         assert judged.decision and judged.decision.reason
         reason, verdict = judged.decision.reason, judged.decision.verdict
-        stats_of(self._crawler).inc_value("robotstxt/forbidden")
+        stats_of(self.crawler).inc_value("robotstxt/forbidden")
         if request.meta.get("is_start_request") and reason not in (UNREACHABLE, OVERLOADED):
             self._was_start_denied = True
-        self._crawler.signals.send_catch_log(
-            request_refused,
-            request=request,
-            spider=self._crawler.spider,
-            reason=reason,
-            verdict=verdict,
+        spider = self.crawler.spider
+        self.crawler.signals.send_catch_log(
+            request_refused, request=request, spider=spider, reason=reason, verdict=verdict
         )
-        error = ForbiddenByRobots(message, reason, verdict)
         file = judged.tdmrep if verdict.source == TDMREP_JSON else judged.snapshot
-        error.__cause__ = file.error if file and not judged.page else None
-        return error
-
-    def note_parked(self, ticket: RequestTicket) -> None:
-        if not self.has_queue and ticket.line and ticket.line.why is not Wait.RULES:
-            self._waits.log_cost()
+        cause = file.error if file and not judged.page else None
+        raise ForbiddenByRobots(message, reason, verdict) from cause
 
     def note_error(self, request: Request, error: Exception) -> None:
         """An exception in our own code must not be taken for the site's failure."""
-        if ATTEMPT in request.meta and not isinstance(error, IgnoreRequest):
+        if isinstance(error, IgnoreRequest):
+            return
+        if ATTEMPT in request.meta:
             request.meta[ATTEMPT].bug = error
-        elif not isinstance(error, IgnoreRequest):
+        else:
             self.report.crashed(error)
 
-    def _stop(self, error: Exception, reason: str) -> None:
-        if not self.lifetime.closing and self._crawler.engine:
-            self.report.log(logging.ERROR, f"Stopping the crawl: {error}")
-            self.lifetime.spawn(self.engine.close_as_failed(reason))
-            self.start_closing()
-
-    def start_closing(self) -> None:
-        if not self.lifetime.closing:
-            self._waits.log("Closing with", monotonic())
-            self._merges.close()
-            self.lifetime.close()
-            self.driver.stand_in.closing()
-            self.deferrals.close()
-            self.driver.tell(self.driver.frontier.close)
-            if self._has_started:
-                self.driver.slots.flush()
-
-    def _closed(self, reason: str) -> None:
-        self.start_closing()
-        COLLECTOR.leave(self)
-        self._waits.update()
-        self.unfinished.close()
-        self.report.close()
-        self._merges.fates.save()
-        self.deferrals.job.save()
-        self.driver.stand_in.stop()
-        if self.recorder:
-            self.recorder.close(reason, self.report)
-
-    async def _close_links(self) -> None:
-        for link in self._links:
-            await link.close()
+    @contextmanager
+    def reporting_errors(self, request: Request) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.note_error(request, error)
+            raise

@@ -59,9 +59,9 @@ class RepSpiderMiddleware:
             if runtime and (target := runtime.targets.of_url(response.url)):
                 site = runtime.sites.peek(response.url)
                 (site.report if site else runtime.report.site(target)).dropped(response.url, mark)
-                if runtime.recorder and mark not in recorded:
+                if mark not in recorded:
                     recorded.add(mark)
-                    runtime.recorder.dropped(response.url, mark, is_enforced=not policy.dry_run)
+                    runtime.events.dropped.send(response.url, mark, not policy.dry_run)
             return policy.dry_run
 
         return keep

@@ -64,7 +64,8 @@ class Targets:
 
     def route(self, page: Request, policy: Policy) -> Route:
         route = Route.of(page, self.user_agent(page), policy.fetch_meta)
-        adapt_to_zyte(route, self._crawler.settings, page)
+        for each in filter(None, (route, route.login)):
+            adapt_to_zyte(each, self._crawler.settings, page)
         return route
 
     def robot(self, request: Request | None, policy: Policy) -> str:

@@ -13,7 +13,7 @@ _A_DAY = 86400.0
 
 
 def finish(world: World) -> World:
-    """Run until each request has ended. Nothing wakes an engine but the frontier."""
+    """Run until each request has ended. Only the pacer and its own downloads wake an engine."""
     world.clock.run(lambda: len(world.endings) == world.pages, _A_DAY)
     assert len(world.endings) == world.pages, "a request never ended"
     return world
@@ -37,11 +37,14 @@ def _random_server(number: int, rng: Random) -> Server:
     server.down_until = rng.choice([0, 0, 0, 20])
     server.opens_at = rng.choice([0, 0, 0, 0, 60])
     server.busy, server.redirects = rng.choice([0, 0, 0.1]), rng.choice([0, 0.2])
+    server.body_time = rng.choice([0, 0, 0, 3])
     return server
 
 
 def anything(seed: int) -> World:
-    """Slow replies, redirects, outages, eviction, several workers, stalls, closing and dying."""
+    """Slow replies, redirects, pauses, outages, eviction, media, cancelled downloads, narrow slots,
+    several workers, stalls, closing and dying.
+    """
     rng = Random(seed)
     servers = [_random_server(number, rng) for number in range(rng.randint(1, 12))]
     count = rng.choice([1, 1, 2, 3])
@@ -49,14 +52,20 @@ def anything(seed: int) -> World:
     if count > 1 and rng.random() < 0.3:
         world.store_outage = (start := rng.uniform(0, 40)), start + rng.uniform(1, 20)
     world.backs_off = rng.random() < 0.5
-    options = rng.choice([2, 16, 200]), rng.choice([1, 3, 10_000]), rng.random() < 0.8
+    restarts = [number for number in range(count) if rng.random() < 0.4]
+    world.has_store |= bool(restarts)
+    concurrency, slot_concurrency = rng.choice([1, 2, 16, 200]), rng.choice([1, 1, 8, 1000])
+    options = concurrency, rng.choice([1, 3, 10_000]), rng.random() < 0.8, slot_concurrency
+    media, cancelled = rng.choice([0, 0.1, 0.5]), rng.choice([0, 0, 0.3])
     workers = [Worker(world, *options) for _ in range(count)]
 
     def feed() -> Process:
         for _ in range(world.pages):
             server = rng.choice(servers)
             port = rng.randrange(len(server.delays))
-            rng.choice(workers).add(Page(server, port, rng.random() < 0.1, rng.random() < 0.1))
+            page = Page(server, port, rng.random() < 0.1, rng.random() < media)
+            page.cancelled_at_step = rng.randint(1, 10) * (rng.random() < cancelled)
+            rng.choice(workers).add(page)
             yield rng.choice([0, 0, 0, 0, 0.1, 3]) + 60 * (rng.random() < 0.01)
 
     def upset(seconds: float) -> None:
@@ -69,17 +78,17 @@ def anything(seed: int) -> World:
             yield rng.uniform(0, 20)
             worker = yield world.on_send.append
             upset(seconds := rng.choice([0.3, 2, 8, 30]))
-            if worker.runs_from < inf:
-                yield from worker.stall(seconds)
+            worker.stall(seconds)
+            yield seconds
 
     def restart(number: int, is_killed: bool) -> Process:
         yield rng.uniform(0, 60)
         old = workers[number]
         if not is_killed:
             old.close()
-            while old.active:
+            while old.active or old.in_slots:
                 yield 0.1
-            yield 0.1
+            yield 0.1 + 2 * world.round_trip
         old.runs_from, workers[number] = inf, Worker(world, *options)
         upset(0)
         for page in old.leftovers():
@@ -87,9 +96,8 @@ def anything(seed: int) -> World:
 
     world.pages = rng.randint(20, 120)
     world.clock.spawn(feed())
-    for number in range(count):
-        if rng.random() < 0.4:
-            world.clock.spawn(restart(number, rng.random() < 0.5))
+    for number in restarts:
+        world.clock.spawn(restart(number, rng.random() < 0.5))
     # Only the store keeps the others off a stalled worker's hosts.
     if rng.random() < 0.5 and world.store_outage[0] == inf:
         world.clock.spawn(stalls())

@@ -1,313 +1,353 @@
-"""What Scrapy and the driver do around the frontier, in miniature."""
+"""Scrapy's engine and downloader in miniature. It calls the pacer as ``middleware.py`` does."""
 
-from bisect import bisect_left, bisect_right
-from collections import Counter, deque
+from collections import defaultdict
 from functools import partial
 from math import inf
-from operator import attrgetter
-from typing import Any
 
-from scrapy_rep.pacing.frontier import Frontier
-from scrapy_rep.pacing.lines import Wait
 from scrapy_rep.pacing.origins import Origin
-from scrapy_rep.pacing.queues import HostQueue, ReadyQueues
+from scrapy_rep.pacing.pacer import Pacer
 from scrapy_rep.pacing.servers import Overload
-from scrapy_rep.pacing.ticket import ADMITTED, FINISHED, HELD, PARKED, REQUEUED, SENT, Ticket
+from scrapy_rep.pacing.waiting import Ticket
 from scrapy_rep.policy.outcome import doubled
-from scrapy_rep.sharing.interface import BEAT, Get, Operation, Snoozes
+from scrapy_rep.sharing.interface import BEAT
+from scrapy_rep.sharing.peers import StorePeers
 
-from .clock import Process, Resume
+from .clock import Action, Cancelled, Loop, Process, Resume
+from .link import Link
+from .queues import PlainScheduler, Scheduler, Slot
 from .world import Page, Server, Visit, World
 
 _HOP = 0.002
-_RANK = attrgetter("rank")
+"""The most time that other middlewares take, before ours and after it."""
+_MAX_DELAY = 300.0
+_TURNED_BACK = "turned back"
 
 
-class _Queue(HostQueue):
-    def __init__(self, ready: ReadyQueues, slot: str) -> None:
-        super().__init__(ready, slot)
-        self.pages: list[Page] = []
+class _Ticket(Ticket):
+    holders = 1
+    """Its way through the middlewares, and its time at the wire."""
+    is_cancelled = was_parked = False
+    cancel: Action = bool
+
+    def __init__(self, page: Page) -> None:
+        super().__init__(page.server.name, page.origin, -page.rank, page.retries)
+        self.page, self.server = page, page.server
 
 
-class Worker:
+class Worker(Loop):
     def __init__(
-        self, world: World, concurrency: int = 16, cache_size: int = 10_000, has_queue: bool = True
+        self,
+        world: World,
+        concurrency: int = 16,
+        cache_size: int = 10_000,
+        has_queue: bool = True,
+        slot_concurrency: int = 1000,
     ) -> None:
-        self.world, self.clock, self.rng = world, world.clock, world.rng
-        self.frontier = Frontier(cache_size, concurrency)
-        self.runs_from = 0.0
-        """The end of its last stall, or ``inf`` once it is dead."""
-        self.active: dict[Page, None] = {}
-        self._name = f"worker {world.counts['workers']}"
-        self._concurrency, self._has_queue = concurrency, has_queue
-        self._downloads: Counter[str] = Counter()
-        self._ready = ReadyQueues(self._downloads.__getitem__)
-        self._queues: dict[str, _Queue] = {}
-        self._plain_queue: deque[Page] = deque()
-        self._parked: dict[Ticket, Resume] = {}
-        self._without_place: deque[Resume] = deque()
-        self._sent: dict[Ticket, None] = {}
-        self._timer_at, self._is_woken, self._store_is_up = inf, False, True
+        super().__init__(world.clock, concurrency)
+        self.world, self.rng = world, world.rng
+        self.pacer = Pacer(self, cache_size)
+        self.active: dict[_Ticket, None] = {}
+        self.in_slots = 0
+        """The downloads there, including those that were cancelled."""
+        self._slots = defaultdict[str, Slot](partial(Slot, self, slot_concurrency))
+        self._scheduler = Scheduler(self.pacer, self._slots) if has_queue else PlainScheduler()
+        self._waits: dict[Ticket, Resume] = {}
+        self._is_woken = False
+        # The rest is only for the world's checks.
+        self._downloads: set[_Ticket] = set()
         self._knows: set[Server] = set()
         self._was_slow: set[Server] = set()
-        self._free_at: dict[object, float] = {}
-        """When an origin, or under None the downloader, last stopped being in the way."""
+        self._free_at: dict[str | None, float] = {}
+        """When an origin, a slot, or under None the downloader, last stopped being in the way."""
         world.counts["workers"] += 1
-        self._spawn(self._beat())
+        self._peers = self._share() if world.has_store else None
 
-    def _spawn(self, process: Process) -> None:
-        self.clock.spawn(process, lambda: self.runs_from)
+    def _share(self) -> StorePeers:
+        link = Link(self.world, self, f"worker {self.world.counts['workers']}")
+        peers = StorePeers(link, self.pacer, self.now, lambda host: (_MAX_DELAY, False))
+        link.on_change = peers.store_changed
+        if self.world.store_is_up():
+            peers.pauses_read(self.world.store.snoozes_at_start())
 
-    # The driver.
+        def beat() -> None:
+            self.later(BEAT, beat)
+            peers.beat()
 
-    def tell(self, event: Any, *arguments: Any) -> Any:
-        frontier, waiters = self.frontier, self.frontier.waiters
-        result = event(*arguments, self.clock.now)
-        if frontier.outbox:
-            self._spawn(self._share(frontier.outbox.copy()))
-        for ticket in waiters.resumed:
-            if ticket.phase is PARKED and ticket.is_aside and ticket.backs_off:
-                self._without_place.append(self._parked.pop(ticket, lambda: None))
-            else:
-                self._parked.pop(ticket, bool)()
-        while self._without_place and self._places_taken() < self._concurrency:
-            self._without_place.popleft()()
-        if waiters.queues_woken:
-            self._wake()
-        waiters.queues_woken = False
-        del frontier.outbox[:], frontier.floors_moved[:], waiters.resumed[:]
-        if frontier.wake_at < self._timer_at:
-            self._timer_at = frontier.wake_at
-            self._spawn(self._timer(self._timer_at))
-        return result
+        self.later(BEAT, beat)
+        return peers
 
-    def _places_taken(self) -> int:
-        return len(self.active) - self.frontier.waiters.aside - len(self._without_place)
+    def stall(self, seconds: float) -> None:
+        self.runs_from = max(self.runs_from, self.clock.now + seconds)
+        self.world.stalled_until = max(self.world.stalled_until, self.clock.now + seconds)
 
-    def _timer(self, at: float) -> Process:
-        yield at - self.clock.now + 1e-9
-        if at == self._timer_at:
-            self._timer_at = inf
-            self.tell(self.frontier.tick)
+    def close(self) -> None:
+        self.is_closing = True
+        while self._waits:
+            self._waits.popitem()[1]()
+        if self._peers:
+            self._peers.closing()
+        self.pacer.waiting.close()
+        for slot in self._slots.values():
+            slot.delay = 0
+            slot.wake()
 
-    def _share(self, operations: list[Operation]) -> Process:
-        turns = self.frontier.turns
-        yield self.world.round_trip / 2
-        is_up = self.world.store_is_up()
-        replies = self.world.store.apply(self._name, operations) if is_up else []
-        yield self.world.round_trip / 2
-        if is_up != self._store_is_up:
-            self._store_is_up = is_up
-            self.tell(turns.store_changed, is_up)
-        for operation, reply in zip(operations, replies, strict=False):
-            if isinstance(operation, Snoozes):
-                for name, seconds in reply.items():
-                    self.tell(self.frontier.paused_elsewhere, name, seconds, 300)
-            elif isinstance(operation, Get):
-                self.tell(self.frontier.servers.rate_read, operation.key, reply)
-            else:
-                self.tell(turns.store_replied, operation, reply)
+    def leftovers(self) -> list[Page]:
+        return [*(it.page for it in self.active if not it.is_own), *self._scheduler.pages()]
 
-    def _beat(self) -> Process:
-        while True:
-            yield from self._share([Snoozes()])
-            yield BEAT - self.world.round_trip
-            self.tell(self.frontier.turns.beat)
-            self.tell(self.frontier.servers.beat)
-            if self._ready.due and self.world.round_trip:
-                self.world.upset_until = max(self.world.upset_until, self.clock.now + BEAT)
-
-    def stall(self, seconds: float) -> Process:
-        """Its event loop is blocked. This does the work of the pulse and the stand-in."""
-        world, until = self.world, self.clock.now + seconds
-        self.runs_from = world.stalled_until = until
-        for ticket in self._sent:
-            self.frontier.held_up(ticket, seconds)
-        while self.clock.now < until == self.runs_from:
-            if world.store_is_up():
-                world.store.apply(self._name, self.frontier.turns.renewals_in_use())
-            yield BEAT
-
-    def _ask(self, ticket: Ticket, event: Any, *arguments: Any) -> Process:
-        """Give an event for a ticket, and return whether it has had to wait."""
-        self.tell(event, ticket, *arguments)
-        if ticket.line:
-            yield partial(self._parked.__setitem__, ticket)
-        return ticket.phase in (PARKED, HELD)
-
-    # The scheduler and the engine.
+    # The engine.
 
     def add(self, page: Page, first: bool = False) -> None:
         if not first:
             page.queued_at = self.clock.now
-        if page.is_media and not self.frontier.waiters.closing:
-            self._download(page, None)
-        elif not self._has_queue:
-            self._plain_queue.append(page)
+        if page.is_media and not self.is_closing:
+            self._download(page, is_scheduled=False)
         else:
-            if not (queue := self._queues.get(page.origin)):
-                queue = self._queues[page.origin] = _Queue(self._ready, page.server.name)
-                self.frontier.opened(queue, page.server.name, page.origin)
-                queue.server = page.origin
-            place = bisect_left if first else bisect_right
-            queue.pages.insert(place(queue.pages, page.rank, key=_RANK), page)
-            queue.size += 1
-            self.frontier.enqueued(queue)
-        self._wake()
+            self._scheduler.push(page, first)
+            self.wake_engine()
 
-    def _wake(self) -> None:
+    def wake_engine(self) -> None:
         if not self._is_woken:
             self._is_woken = True
-            self._spawn(self._fill())
+            self.clock.later(0, self._fill, self)
 
-    def _fill(self) -> Process:
-        yield 0
-        self._is_woken, frontier = False, self.frontier
-        while not frontier.waiters.closing:
-            if self._places_taken() >= self._concurrency:
+    def _fill(self) -> None:
+        self._is_woken = False
+        while (
+            not self.is_closing and len(self.active) < self._concurrency + self.pacer.waiting.parked
+        ):
+            if not (page := self._scheduler.pop()):
                 return
-            if self._plain_queue:
-                self._download(self._plain_queue.popleft(), None)
-                continue
-            if not (queue := self.tell(frontier.next_queue, self._ready, True)):
-                return
-            page, ticket = queue.pages.pop(0), Ticket(queue.host, queue.server)
-            queue.size -= 1
-            self.tell(frontier.leased, queue, ticket)
-            if not queue.size:
-                frontier.emptied(self._queues.pop(page.origin))
-            self._download(page, ticket)
+            self._download(page, is_scheduled=True)
 
-    def close(self) -> None:
-        self.tell(self.frontier.close)
+    def delay_changed(self, host: str) -> None:
+        if not self.is_closing:
+            record, interval = (
+                self.pacer.hosts.by_name.get(host),
+                self.pacer.servers.interval_of(host),
+            )
+            self._slots[host].delay = max(record.floor if record else 0.0, interval)
 
-    def leftovers(self) -> list[Page]:
-        queued = [page for queue in self._queues.values() for page in queue.pages]
-        return [*self.active, *queued, *self._plain_queue]
+    def _download(self, page: Page, is_scheduled: bool) -> None:
+        ticket = _Ticket(page)
+        ticket.is_scheduled = is_scheduled
+        self._enter(ticket)
+        ticket.cancel = self.clock.spawn(self._crawl(ticket), self)
 
-    # The downloader.
-
-    def _download(self, page: Page, ticket: Ticket | None) -> None:
-        if not ticket:
-            ticket = Ticket(page.server.name, page.origin)
-            self.frontier.arrived(ticket, page.origin)
-        ticket.priority = -page.rank
-        ticket.retries, ticket.is_scheduled = page.retries, not page.is_media
-        self.active[page] = None
-        self._spawn(self._way(page, ticket))
-
-    def _way(self, page: Page, ticket: Ticket) -> Process:
-        yield self.rng.uniform(0, _HOP)
-        while (yield from self._step(page, ticket)):
-            pass
-        status = (yield from self._wire(page, ticket)) if ticket.phase is ADMITTED else 0
-        phase = ticket.phase
-        self.tell(self.frontier.finished, ticket)
-        if len(self.active) >= self._concurrency:
-            self._free_at[None] = self.clock.now
-        del self.active[page]
-        self.tell(bool)
-        self._wake()
-        if phase is REQUEUED:
+    def _crawl(self, ticket: _Ticket) -> Process:
+        page = ticket.page
+        try:
+            ending = yield from self._pass_through(ticket)
+        except Cancelled:
+            ending, ticket.is_cancelled = "cancelled", True
+        self._leave(ticket)
+        if ending == _TURNED_BACK:
             self.add(page, first=True)
-        elif status == 302:
+        elif ending == "302":
             page.server, page.port = self.rng.choice(self.world.servers), 0
             self.add(page)
-        elif status > 400 and page.retries < self.world.retries:
+        elif ending[0] in "45" and page.retries < self.world.retries:
             page.retries += 1
             self.add(page)
         else:
-            self.world.end(page, "refused" if phase is FINISHED else str(status))
+            self.world.end(page, ending)
 
-    def _step(self, page: Page, ticket: Ticket) -> Process:
-        frontier, origin, server = self.frontier, ticket.origin, page.server
-        assert origin
+    def _reach_step(self, ticket: _Ticket) -> None:
+        if ticket.page.cancelled_at_step:
+            ticket.page.cancelled_at_step -= 1
+            if not ticket.page.cancelled_at_step:
+                self.clock.later(self.rng.choice([0, 0, 0.3]), ticket.cancel)
+
+    # Into the downloader, and out of it again.
+
+    def _enter(self, ticket: _Ticket) -> None:
+        self.active[ticket] = None
+        self.pacer.enter(ticket, is_exempt=ticket.is_own)
+
+    def _pass_through(self, ticket: _Ticket) -> Process:
+        self._reach_step(ticket)
+        yield self.rng.uniform(0, _HOP)
+        while not (step := self._decide(ticket)):
+            if self.is_closing:
+                return _TURNED_BACK
+            yield from self._wait(ticket)
+        if step != "go":
+            return step
+        self._reach_step(ticket)
+        yield self.rng.uniform(0, _HOP)
+        slot = self._slots[ticket.host]
+        slot.active += 1
+        self._reach_step(ticket)
+        try:
+            ending = yield partial(self._enqueue, slot, ticket)
+        except Cancelled:
+            slot.active -= 1
+            raise
+        slot.active -= 1
+        return ending
+
+    def _leave(self, ticket: _Ticket) -> None:
+        if len(self.active) >= self._concurrency:
+            self._free_at[None] = self.clock.now
+        del self.active[ticket]
+        self._release(ticket)
+        self.wake_engine()
+
+    def _release(self, ticket: _Ticket) -> None:
+        ticket.holders -= 1
+        if not ticket.holders:
+            self.pacer.exit(ticket)
+
+    def _wait(self, ticket: _Ticket) -> Process:
+        def resume() -> None:
+            self._reach_step(ticket)
+            self._waits.pop(ticket, bool)()
+
+        if ticket.is_waiting:
+            ticket.resume = resume
+            ticket.was_parked |= ticket.is_parked
+            self._reach_step(ticket)
+            yield partial(self._waits.__setitem__, ticket)
+        self.pacer.waiting.withdraw(ticket)
+
+    # In the middleware.
+
+    def _decide(self, ticket: _Ticket) -> str | None:
+        """None means that it has to wait."""
+        pacer, origin, page, server = self.pacer, ticket.origin, ticket.page, ticket.server
+        if not origin:
+            return "go" if pacer.ask_turn(ticket) else None
         self.world.counts["judgements"] += 1
+        if not origin.rules_bytes and pacer.refuses(ticket):
+            return "refused"
         if origin.site != "known":
-            if not origin.site and not frontier.waiters.closing:
+            if not origin.site and not self.is_closing:
                 origin.site = "loading"
-                self.tell(frontier.loading, origin)
-                self._spawn(self._load(origin, Page(server, page.port)))
-            return (yield from self._ask(ticket, frontier.await_rules))
-        if page.is_banned or self.tell(frontier.gives_up, ticket):
-            self.tell(frontier.finished, ticket)
-            return False
-        self.tell(frontier.delay_known, origin, "*", server.delays[page.port], None)
-        if server.opens_at > self.clock.now:
-            return (
-                yield from self._ask(
-                    ticket, frontier.await_time, Wait.HOURS, server.opens_at - self.clock.now
-                )
-            )
-        return (yield from self._ask(ticket, frontier.ask_turn))
+                pacer.origins.loading(origin)
+                self.clock.spawn(self._load(origin, Page(server, page.port)), self)
+            pacer.wait_for_rules(ticket)
+            return None
+        if page.is_banned or pacer.refuses(ticket):
+            return "refused"
+        delay, opens_in = server.delays[page.port], server.opens_at - self.clock.now
+        if delay or opens_in > 0 or ticket.host in pacer.hosts.by_name:
+            pacer.hosts.set_floor(ticket.host, origin.name, "*", delay, None)
+        if opens_in > 0:
+            pacer.wait_for_visit_time(ticket, opens_in)
+            return None
+        return "go" if pacer.ask_turn(ticket) else None
 
     def _load(self, origin: Origin, file: Page) -> Process:
-        frontier, server, failures = self.frontier, file.server, 0
+        server, failures = file.server, 0
+        if self._peers and self.world.backs_off:
+            self._peers.inherit_rate(origin.name, origin.host, self._overload())
         yield self.world.round_trip * 1.01  # the store has no copy
-        while not frontier.waiters.closing:
-            ticket = Ticket(server.name)
-            ticket.backs_off = False
-            while (yield from self._ask(ticket, frontier.ask_turn)):
-                pass
-            if ticket.phase is ADMITTED:
-                yield from self._wire(file, ticket, is_page=False)
-            phase = ticket.phase
-            self.tell(frontier.finished, ticket)
-            if phase is not REQUEUED and self.clock.now >= server.down_until:
+        while not self.is_closing:
+            ticket = _Ticket(file)
+            ticket.is_own = True
+            self._enter(ticket)
+            ending = yield from self._pass_through(ticket)
+            self._leave(ticket)
+            if ending == "200" and self.clock.now >= server.down_until:
                 origin.site, self._free_at[file.origin] = "known", self.clock.now
-                self.tell(
-                    frontier.delay_known, origin, "*", server.delays[file.port], self.clock.now
-                )
-                if server.delays[file.port] == server.delay:
+                delay = server.delays[file.port]
+                self.pacer.hosts.set_floor(origin.host, origin.name, "*", delay, self.clock.now)
+                if delay == server.delay:
                     self._knows.add(server)
                 break
             failures += 1
             yield doubled(0.5, failures, 10)
-        self.tell(frontier.rules_known, origin, 10_000)
+        self.pacer.origins.loaded(origin, 10_000)
 
-    def _wire(self, page: Page, ticket: Ticket, is_page: bool = True) -> Process:
-        frontier, world, server, rng = self.frontier, self.world, page.server, self.rng
-        self._downloads[server.name] += 1
-        yield rng.uniform(0, _HOP)
-        while (yield from self._ask(ticket, frontier.at_wire)):
-            pass
-        status = 0
-        if ticket.phase is SENT:
-            assert not is_page or not (page.is_banned or server.opens_at > self.clock.now)
-            free_at = [self._free_at.get(key, -inf) for key in (None, page.origin)]
-            is_full = len(self.active) >= self._concurrency
-            could_go_at = max(page.queued_at, server.opens_at, *free_at)
-            world.check_send(server, self, could_go_at if is_page and not is_full else inf)
-            world.counts["pages" if is_page else "robots.txt"] += 1
-            self._sent[ticket] = None
-            visit = Visit(self, server in self._knows, self.clock.now)
-            # A connection is not slow twice running: that would look like the server's own time.
-            is_slow = is_page and rng.random() < server.slow_connects
-            is_slow = is_slow and server not in self._was_slow
-            if is_page:
-                (self._was_slow.add if is_slow else self._was_slow.discard)(server)
-            yield 0.4 if is_slow else rng.uniform(0.001, 0.005)
-            world.arrive(server, visit)
-            if is_page:
-                status, seconds, pause = server.answer(page, self.clock.now, rng)
-                server.log.append((self.clock.now, status))
-                server.has_refused |= status > 400
-            else:
-                status, seconds, pause = 200, rng.uniform(*server.reply_time), 0.0
-            yield seconds
-            visit.answered_at = now = self.clock.now
-            server.quiet_since = max(server.quiet_since, now, now + pause - server.delay)
-            if pause:
-                server.pauses[visit] = inf, now + pause
-            del self._sent[ticket]
-            self.tell(frontier.headers, ticket, pause, is_page)
-            yield rng.uniform(0, 2 if pause else _HOP)
-            overload = Overload(300, world.overload_wait)
-            outcome = is_page and world.backs_off and (overload if status > 400 else True)
-            self.tell(
-                frontier.downloaded, ticket, max(now + pause - self.clock.now, 0), 300, outcome
-            )
-            if pause:
-                server.pauses[visit] = self.clock.now, now + pause
-        self._downloads[server.name] -= 1
+    def _overload(self) -> Overload:
+        return Overload(_MAX_DELAY, self.world.overload_wait)
+
+    # In the download slot, and at the wire.
+
+    def _enqueue(self, slot: Slot, ticket: _Ticket, resume: Resume) -> None:
+        self.in_slots += 1
+        slot.queue.append(lambda: self.clock.spawn(self._transfer(slot, ticket, resume), self))
+        slot.process_queue()
+
+    def _transfer(self, slot: Slot, ticket: _Ticket, resume: Resume) -> Process:
+        """As in Scrapy, this goes on although the request is cancelled."""
+        if ticket.is_cancelled:
+            ticket = _Ticket(Page(ticket.server, ticket.page.port))
+            ticket.is_admitted = ticket.keeps_place = ticket.is_cancelled = True
+        else:
+            ticket.holders += 1
+            self._reach_step(ticket)
+        ending = yield from self._send(ticket)
+        self._release(ticket)
+        if slot.transferring == slot.concurrency:
+            self._free_at[ticket.host] = self.clock.now
+        slot.transferring -= 1
+        self.in_slots -= 1
+        slot.process_queue()
+        resume(ending)
+
+    def _send(self, ticket: _Ticket) -> Process:
+        pacer = self.pacer
+        while not self._must_start_again(ticket):
+            if pacer.ask_to_send(ticket):
+                self._check(ticket)
+                status = yield from self._exchange(ticket)
+                self._downloads.discard(ticket)
+                return str(status)
+            if self.is_closing:
+                break
+            yield from self._wait(ticket)
+        return _TURNED_BACK
+
+    def _must_start_again(self, ticket: _Ticket) -> bool:
+        may_be_refused = not (ticket.is_own or ticket.keeps_place)
+        return (
+            may_be_refused
+            and ticket.host in self.pacer.hosts.by_name
+            and self.pacer.refuses(ticket)
+        )
+
+    def _check(self, ticket: _Ticket) -> None:
+        page, server, is_page = ticket.page, ticket.server, not ticket.is_own
+        assert not is_page or not (page.is_banned or server.opens_at > self.clock.now)
+        free_at = [self._free_at.get(key, -inf) for key in (None, page.origin, ticket.host)]
+        is_full = len(self.active) >= self._concurrency
+        could_go_at = max(page.queued_at, server.opens_at, *free_at)
+        is_timed = is_page and not (is_full or ticket.is_cancelled)
+        self.world.check_send(server, self, could_go_at if is_timed else inf)
+        self.world.counts["pages" if is_page else "robots.txt"] += 1
+        # Scrapy itself sets no limit to cancelled downloads, or to media that can go at once.
+        if is_page and (ticket.is_scheduled or ticket.was_parked):
+            self._downloads.add(ticket)
+            if len(self._downloads) > self._concurrency:
+                downloads = sum(not it.is_cancelled for it in self._downloads)
+                assert downloads <= self._concurrency, f"{downloads} downloads at once"
+
+    def _exchange(self, ticket: _Ticket) -> Process:
+        world, rng, clock = self.world, self.rng, self.clock
+        page, server, is_page = ticket.page, ticket.server, not ticket.is_own
+        visit = Visit(self, server in self._knows, clock.now)
+        self._reach_step(ticket)
+        # A connection is not slow twice running: that would look like the server's own time.
+        is_slow = is_page and rng.random() < server.slow_connects and server not in self._was_slow
+        if is_page:
+            (self._was_slow.add if is_slow else self._was_slow.discard)(server)
+        yield page.proxy_seconds or (0.4 if is_slow else rng.uniform(0.001, 0.005))
+        world.arrive(server, visit)
+        if is_page:
+            status, seconds, pause = server.answer(page, clock.now, rng)
+            server.log.append((clock.now, status))
+            server.has_refused |= status > 400
+        else:
+            status, seconds, pause = 200, rng.uniform(*server.reply_time), 0.0
+        yield seconds
+        visit.answered_at = now = clock.now
+        server.quiet_since = max(server.quiet_since, now, now + pause - server.delay)
+        if pause:
+            server.pauses[visit] = inf, now + pause
+        self.pacer.hosts.reply_began(ticket, pause, is_sample=is_page and not page.proxy_seconds)
+        yield rng.uniform(0, 2 if pause else is_page * server.body_time or _HOP)
+        outcome = is_page and world.backs_off and (self._overload() if status > 400 else True)
+        self.pacer.reply_ended(ticket, max(now + pause - clock.now, 0), _MAX_DELAY, outcome)
+        if pause:
+            server.pauses[visit] = clock.now, now + pause
         return status

@@ -31,6 +31,8 @@ class Server:
     delays: tuple[float, ...] = (0.0,)
     """The Crawl-delay of each of its origins."""
     reply_time: tuple[float, float] = (0.01, 0.01)
+    body_time: float = 0.0
+    """The most seconds from the headers of a page to its end."""
     slow_connects: float = 0.0
     """The share of requests that arrive late."""
     down_until: float = 0.0
@@ -70,6 +72,10 @@ class Page:
     queued_at: float = 0.0
     number: int = 0
     priority: int = 0
+    proxy_seconds: float = 0.0
+    """If it goes through a proxy, how long it takes to arrive."""
+    cancelled_at_step: int = 0
+    """How many more steps it takes in a downloader before it is cancelled. 0 means never."""
 
     @property
     def rank(self) -> int:
@@ -85,7 +91,7 @@ class World:
     def __init__(self, seed: int, servers: list[Server], round_trip: float = 0.0) -> None:
         self.rng, self.clock, self.servers = Random(seed), Clock(), servers
         self.store = MemoryStore(lambda: self.clock.now)
-        self.round_trip = round_trip
+        self.round_trip, self.has_store = round_trip, round_trip > 0
         self.store_outage = (inf, inf)
         self.upset_until = -inf
         """Till then a lease may be with a worker that is dead, or has no room to use it."""

@@ -17,14 +17,11 @@ pytestmark = pytest.mark.promise
 
 # No promise depends on these, so a crawl goes on without them.
 ON_THE_ENGINE = [
-    "_start",
-    "downloader._download",
     "downloader._process_queue",
-    "downloader._wait_for_download",
     "downloader.get_slot_key",
     "downloader.handlers._handlers",
 ]
-ON_A_SLOT = ["active", "close", "concurrency", "delay", "transferring"]
+ON_A_SLOT = ["active", "close", "concurrency", "delay"]
 ON_A_POOL = ["_connections", "_removeConnection", "_timeouts"]
 
 

@@ -7,7 +7,6 @@ import sys
 
 import scrapy_rep
 from scrapy_rep.log import _REMEDIES
-from scrapy_rep.pacing.ticket import TRANSITIONS
 from scrapy_rep.policy.settings import FIELDS
 
 from .crawling import ROOT, crawl, scrapy_command
@@ -36,11 +35,6 @@ def test_the_reference_has_each_name_stat_meta_key_and_reason():
     reasons = [f"| `{reason}` |" for reason in _REMEDIES]
     assert len(stats) > 10 and len(set(meta)) == 5 and len(reasons) == 9
     assert [n for n in (*scrapy_rep.__all__, *stats, *meta, *reasons) if n not in REFERENCE] == []
-
-
-def test_the_diagram_is_the_table_of_phases():
-    edges = re.findall(r"(\w+) --> (\w+)", (ROOT / "docs" / "developing.md").read_text())
-    assert set(edges) == {(a.value, b.value) for a, row in TRANSITIONS.items() for b in row}
 
 
 def test_links_lead_somewhere():

@@ -1,6 +1,5 @@
-"""The forecast against the simulation, which runs the frontier of a real crawl for days."""
+"""The forecast against the simulation, which runs the pacer of a real crawl for days."""
 
-from math import inf
 from random import Random
 
 import pytest
@@ -62,17 +61,10 @@ class Unchecked(World):
         pass
 
 
-class Alone(Worker):
-    def _beat(self):  # nothing is shared, and a day has many beats
-        yield inf
-
-
 def simulated(origins, start):
     server = Judging([text for text, _ in origins], start)
     world = Unchecked(0, [server])
-    server.clock, worker = world.clock, Alone(world)
-    worker.frontier.turns.store_changed(False, 0.0)
-    world.store_outage = -inf, inf
+    server.clock, worker = world.clock, Worker(world)
     pages = [Page(server, port) for port, (_, count) in enumerate(origins) for _ in range(count)]
     for page in pages:
         worker.add(page)

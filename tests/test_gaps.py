@@ -1,6 +1,6 @@
 import pytest
 
-from scrapy_rep.pacing.gaps import PATIENCE, Gaps
+from scrapy_rep.pacing.gaps import ARRIVED_AFTER, Gaps
 from scrapy_rep.summary import MAX_TALLIED, Tally
 
 
@@ -24,7 +24,7 @@ def test_a_steady_servers_own_time_is_not_added_to_the_delay():
 def test_a_request_with_no_reply_holds_the_next_for_a_bounded_time():
     gaps = after_replies(0.1, 0.1, 0.1)
     gaps.send(300)
-    assert gaps.next_at(2) == 300 + PATIENCE + 2
+    assert gaps.next_at(2) == 300 + ARRIVED_AFTER + 2
 
 
 def test_requests_overlap_where_every_reply_outlasts_the_delay():
@@ -34,25 +34,25 @@ def test_requests_overlap_where_every_reply_outlasts_the_delay():
 
 
 def test_a_late_reply_shows_that_the_request_may_have_arrived_late():
-    gaps = after_replies(PATIENCE + 1)
-    assert gaps.next_at(2) == PATIENCE + 3
-    assert gaps.last_visit == PATIENCE + 1
+    gaps = after_replies(ARRIVED_AFTER + 1)
+    assert gaps.next_at(2) == ARRIVED_AFTER + 3
+    assert gaps.last_visit == ARRIVED_AFTER + 1
 
 
-@pytest.mark.parametrize(("latency", "gap"), [(0.1, PATIENCE + 2), (5, 2.06)])
+@pytest.mark.parametrize(("latency", "gap"), [(0.1, ARRIVED_AFTER + 2), (5, 2.06)])
 def test_the_time_for_which_a_request_was_held_up_does_not_count(latency, gap):
     gaps = after_replies(latency, latency, latency)
     gaps.send(300)
-    gaps.hold_up(300, 20)
-    gaps.hold_up(200, 7)  # an earlier request, which is still open
+    gaps.add_loop_lag(300, 20)
+    gaps.add_loop_lag(200, 7)  # an earlier request, which is still open
     assert gaps.next_at(2) == pytest.approx(320 + gap)
-    assert gaps.settled_at(2) == 320 + (1 if latency > 2 else PATIENCE)
+    assert gaps.settled_at(2) == 320 + (1 if latency > 2 else ARRIVED_AFTER)
 
 
 def test_a_quick_reply_after_a_hold_up_earns_no_more_credit_than_it_took():
     gaps = after_replies(1, 1, 1)
     gaps.send(300)
-    gaps.hold_up(300, 5)
+    gaps.add_loop_lag(300, 5)
     gaps.answer(300, 305.4, is_sample=True, lag=5)
     assert gaps.next_at(2) == pytest.approx(305 + 2.06)
 

@@ -1,15 +1,19 @@
-"""The frontier on a virtual clock. Each run checks gaps, pauses, idling and endings by itself."""
+"""The pacer on a virtual clock. Each run checks gaps, pauses, idling and endings by itself."""
 
 from statistics import mean
+from unittest.mock import patch
 
 import pytest
 
-from scrapy_rep.pacing import gaps, leases, turns
-from scrapy_rep.pacing.frontier import Frontier
-from scrapy_rep.sharing.interface import Renew
+from scrapy_rep.pacing import gaps
+from scrapy_rep.pacing.hosts import Hosts
+from scrapy_rep.pacing.pacer import Pacer
+from scrapy_rep.pacing.waiting import Ticket, Waiting
+from scrapy_rep.sharing.peers import StorePeers
+from simulation.link import Link
 from simulation.scenarios import anything, broad, crawl, finish
 from simulation.worker import Worker
-from simulation.world import Page, Server, World
+from simulation.world import Answer, Page, Server, World
 
 
 @pytest.mark.parametrize("first", range(0, 90, 30))
@@ -19,6 +23,18 @@ def test_no_gap_is_short_no_host_idles_and_each_request_ends_once(first):
 
 
 NEXT_AT = gaps.Gaps.next_at
+EXIT = Pacer.exit
+GIVE_PLACES = Waiting._give_places
+
+
+def exit_unless_cancelled(pacer, ticket):
+    if not ticket.is_cancelled:
+        EXIT(pacer, ticket)
+
+
+def give_places_to_all(waiting):
+    with patch.object(waiting._environment, "_concurrency", 0):
+        GIVE_PLACES(waiting)
 
 
 @pytest.mark.parametrize(
@@ -26,11 +42,17 @@ NEXT_AT = gaps.Gaps.next_at
     [
         (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 2 * delay), "idled"),
         (gaps.Gaps, "next_at", lambda self, delay: NEXT_AT(self, 0.9 * delay), "a gap of"),
-        (leases.Leases, "holds", lambda *_: True, "a gap of"),
-        (turns.Turns, "snooze", lambda self, host, _, __, now: self.advance(host, now), "a pause"),
-        (turns.Turns, "withdraw_offer", lambda *_: None, "never ended|idled"),
+        (StorePeers, "turn_at", lambda *_: 0, "a gap of"),
+        (Hosts, "pause", lambda *_: None, "a pause"),
+        (Pacer, "_give_up_turns", lambda *_, **__: None, "never ended|idled"),
+        (Pacer, "exit", exit_unless_cancelled, "never ended|idled|downloads at once"),
+        (Waiting, "_give_places", give_places_to_all, "downloads at once"),
+        (gaps.LoopLagMonitor, "watch", lambda *_: None, "a gap of"),
     ],
-    ids=["double delays", "short delays", "no leases", "no pauses", "a lost wake-up"],
+    ids=[
+        *("double delays", "short delays", "no leases", "no pauses", "a lost wake-up"),
+        *("a cancelled request stays", "no limit to places", "stalls go unnoticed"),
+    ],
 )
 def test_the_simulation_catches_a_fault(monkeypatch, owner, name, fault, complaint):
     monkeypatch.setattr(owner, name, fault)
@@ -41,7 +63,7 @@ def test_the_simulation_catches_a_fault(monkeypatch, owner, name, fault, complai
 
 
 def test_the_simulation_catches_a_lease_that_lapses_in_a_stall(monkeypatch):
-    monkeypatch.setattr(leases, "_renewal", lambda host: Renew("", 1))
+    monkeypatch.setattr(Link, "hold", lambda *_: None)
     with pytest.raises(AssertionError, match="a gap of"):
         for seed in range(90):
             anything(seed)
@@ -53,7 +75,7 @@ def test_a_late_request_to_a_server_slower_than_its_delay_keeps_its_turn():
 
     def stall():
         yield 30
-        yield from (yield world.on_send.append).stall(4.5)
+        (yield world.on_send.append).stall(4.5)
 
     world.clock.spawn(stall())
     world.upset_until, world.pages = 40, 60
@@ -64,10 +86,57 @@ def test_a_late_request_to_a_server_slower_than_its_delay_keeps_its_turn():
 
 
 def test_another_workers_pause_counts_though_it_is_barely_longer_than_our_own():
-    frontier = Frontier(10, 16)
-    frontier.turns.snooze(host := frontier.turns.add("a", 0), 5, 300, 0)
-    frontier.paused_elsewhere("a", 4.02, 300, 1)
-    assert host.paused_until() == pytest.approx(5.02)
+    world = World(0, [], 0.005)
+    hosts = Worker(world).pacer.hosts
+    hosts.pause("a", 5, 300)
+    world.clock.run_until(1)
+    hosts.peers.pauses_read({"a": 4.02})
+    assert hosts.by_name["a"].paused_until == pytest.approx(5.02)
+
+
+def test_the_latency_of_a_proxy_never_shortens_a_gap():
+    """Slow proxies make the server look slow, and then a request goes through a fast one."""
+    world = World(0, [server := Server("a", (1.0,))])
+    pages = [Page(server, proxy_seconds=seconds) for seconds in [0.6] * 5 + [0.01, 0.6] * 5]
+    crawl(world, Worker(world), pages)
+    assert min(server.gaps) >= 1
+
+
+class PausesOnce(Server):
+    def answer(self, page, now, rng):
+        return Answer(429, 0.01, 3) if len(self.log) == 5 else Answer(200, 0.01)
+
+
+@pytest.mark.parametrize("has_queue", [True, False])
+@pytest.mark.parametrize("concurrency", [1, 2, 16])
+def test_a_slot_of_one_download_is_at_full_speed_after_a_pause(concurrency, has_queue):
+    options = {"concurrency": concurrency, "has_queue": has_queue, "slot_concurrency": 1}
+    assert alone(PausesOnce("a"), 100, **options).clock.now < 3 + 100 * 0.02
+
+
+def test_a_page_that_a_middleware_holds_lends_its_place_to_the_request_that_it_waits_for():
+    world = World(0, [])
+    pacer = Worker(world, 1).pacer
+    page, login = Ticket("a", "http://a"), Ticket("b", "http://b")
+    pacer.hosts.pause("b", 1, 300)
+    for ticket in (page, login):
+        pacer.enter(ticket, is_exempt=True)
+        pacer.ask_turn(ticket)
+    world.clock.run_until(2)
+    assert (login.is_waiting, pacer.ask_turn(login), pacer.ask_to_send(login)) == (
+        False,
+        True,
+        True,
+    )
+    assert not pacer.ask_to_send(page)
+    pacer.exit(login)
+    assert (page.is_waiting, pacer.ask_to_send(page)) == (False, True)
+
+
+def test_long_bodies_are_not_taken_for_a_deadlock():
+    servers = [Server(f"host{n}", (1.0,), body_time=10) for n in range(10)]
+    world = World(0, servers)
+    crawl(world, Worker(world, 2), [Page(server) for server in servers * 3])
 
 
 def test_a_seed_replays():

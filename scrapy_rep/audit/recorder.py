@@ -1,32 +1,32 @@
 """Tells the audit trail what a crawl does. Only a crawl with ``REP_AUDIT_DIR`` has a recorder."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import scrapy
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..compat.engine import ATTEMPT, Result
-from ..driver import RequestTicket
 from ..errors import Interrupted
-from ..log import Report
 from ..marks import page_marks
 from ..pages import opt_outs_of
 from ..policy.judgement import Judged, page_names
 from ..policy.outcome import Answer, Document
-from ..policy.settings import Policies
 from ..policy.snapshot import Snapshot
 from ..policy.targets import without_credentials
 from ..protocol.optouts.sources import said_on_page
 from ..protocol.optouts.statements import join
-from ..targets import Targets, page_url, url_on_the_wire
+from ..targets import page_url, url_on_the_wire
+from ..ticket import ATTEMPT, RequestTicket
 from ..words import counted
 from .writer import AuditTrail, changed_settings
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 # Only these: any other setting of a project may hold a secret.
 _OF_SCRAPY = (
@@ -42,15 +42,12 @@ _OF_SCRAPY = (
 
 
 class Recorder:
-    def __init__(
-        self,
-        crawler: Crawler,
-        policies: Policies,
-        targets: Targets,
-        on_failure: Callable[[OSError], object],
-    ) -> None:
+    def __init__(self, run: "Runtime") -> None:
+        crawler, policies, events = run.crawler, run.policies, run.events
         assert policies.base.audit_dir
-        self._targets, self._on_failure = targets, on_failure
+        self._run, self._targets = run, run.targets
+        self._sent: dict[RequestTicket, int] = {}
+        """The number of the record of each request that is on the wire."""
         self._decisions: WeakKeyDictionary[Request, dict[int, bool]] = WeakKeyDictionary()
         """Those on a request that is not sent yet, by number, and whether each lets it go on."""
         self._trail = AuditTrail(policies.base.audit_dir)
@@ -60,6 +57,15 @@ class Recorder:
             scrapy=scrapy.__version__,
             scrapy_settings={name: _plain(crawler.settings[name]) for name in _OF_SCRAPY},
         )
+        events.decided.append(self.decided)
+        events.decided_on_response.append(self.decided_on_response)
+        events.sent.append(self.sent)
+        events.answered.append(self.answered)
+        events.finished.append(self.finished)
+        events.dropped.append(self.dropped)
+        events.fetched.append(self.fetched)
+        events.adopted.append(self.adopted)
+        events.closed.append(self.close)
 
     @contextmanager
     def _beforehand(self) -> Iterator[None]:
@@ -67,7 +73,7 @@ class Recorder:
         try:
             yield
         except OSError as error:
-            self._on_failure(error)
+            self._run.stop(error, "rep_audit_failed")
             raise Interrupted from error
 
     @contextmanager
@@ -88,8 +94,9 @@ class Recorder:
         with self._beforehand():
             self._trail.decision(now, url, judged, None, response_to=page_url(request))
 
-    def sent(self, ticket: RequestTicket, delay: float) -> int:
-        assert ticket.sent
+    def sent(self, ticket: RequestTicket) -> None:
+        assert ticket.sent_at is not None
+        host = self._run.pacer.hosts.by_name.get(ticket.host)
         request, policy = ticket.request, ticket.target.policy
         decisions = list(self._decisions.get(request, ()))
         more: dict[str, object] = {"robot": policy.robot_name} if policy.robot_name else {}
@@ -102,20 +109,23 @@ class Recorder:
         elif not decisions and not ticket.target.bypass:
             more.update(settings=changed_settings(policy))
         with self._beforehand():
-            number = self._trail.event(
+            self._sent[ticket] = self._trail.event(
                 "sent",
                 url=without_credentials(url_on_the_wire(request) or page_url(request)),
                 method=request.method,
                 agent=(request.headers.get("User-Agent") or b"").decode("latin-1"),
                 decisions=decisions,
-                clock=round(ticket.sent.at, 6),
-                delay=delay,
+                clock=round(ticket.sent_at, 6),
+                delay=host.floor if host else 0.0,
                 **more,
             )
         self._decisions.pop(request, None)
-        return number
 
-    def answered(self, sent: int, response: Response | None, error: Exception | None) -> None:
+    def answered(
+        self, ticket: RequestTicket, response: Response | None, error: Exception | None
+    ) -> None:
+        if (sent := self._sent.pop(ticket, None)) is None:
+            return
         with self._afterwards():
             self._trail.event(
                 "answer",
@@ -126,8 +136,9 @@ class Recorder:
                 error=type(error).__name__ if error else None,  # its text may name a proxy's login
             )
 
-    def left(self, request: Request, result: Result, judged: Judged | None) -> None:
+    def finished(self, ticket: RequestTicket, result: object) -> None:
         """The request leaves the downloader, whether it was sent or not."""
+        request, judged = ticket.request, ticket.judged
         response = result if isinstance(result, Response) else None
         decisions = self._decisions.pop(request, {})
         with self._afterwards():
@@ -158,7 +169,7 @@ class Recorder:
                 },
             )
 
-    def dropped(self, url: str, mark: str, *, is_enforced: bool) -> None:
+    def dropped(self, url: str, mark: str, is_enforced: bool) -> None:
         with self._afterwards():
             self._trail.event(
                 "dropped", url=without_credentials(url), mark=mark, enforced=is_enforced
@@ -172,10 +183,10 @@ class Recorder:
         with self._afterwards():
             self._trail.file(origin, answer, snapshot)
 
-    def close(self, reason: str, report: Report) -> None:
+    def close(self, reason: str) -> None:
         trail = self._trail
         state = "finished" if trail.close(reason) else "unfinished"
-        report.log(
+        self._run.report.log(
             logging.INFO,
             f"The audit trail of crawl {trail.crawl} is {state}, with"
             f" {counted(trail.chain.length, 'record')}. Its last hash: {trail.chain.last_hash}",

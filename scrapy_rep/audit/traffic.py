@@ -10,7 +10,7 @@ from itertools import groupby
 from math import isfinite
 from typing import NamedTuple, TypeVar
 
-from ..policy.judgement import BANS, VISIT_TIME, Decision, Judged, judge, judge_errand
+from ..policy.judgement import BANS, VISIT_TIME, Decision, Judged, judge, judge_auxiliary_fetch
 from ..policy.outcome import Document
 from ..protocol.lines import CRAWL_DELAY
 from ..protocol.text import printable
@@ -243,7 +243,7 @@ class Traffic:
         if not (file := self._robots.get(site_of(record["url"])[0])):
             return None
         snapshot = self._files.robots(file, self.reading)
-        decide = judge_errand if "document" in record else judge
+        decide = judge_auxiliary_fetch if "document" in record else judge
         decision = decide(snapshot, judged.policy, record["url"], robot, time_of(record))
         return Judged(judged.policy, robot, snapshot, decision)
 

@@ -1,22 +1,20 @@
 """Requests that the dupefilter took for duplicates of a URL that has not given a page yet."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 
-from ..log import Report
-from ..requeue import unfiltered_once
-from ..sharing.link import Sharing
-from .fates import Fate, Fates
-from .news import News, StoreNews
+from ..ticket import unfiltered_once
+from .outcomes import OutcomeExchange, Outcomes, UrlOutcome
 from .trail import extend, fresh_move, original, trail_of
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 MAX_WAITING = 10_000
 
@@ -29,78 +27,85 @@ class _Waiting(NamedTuple):
 
 
 class Merges:
-    """They are merged away once it has. Until then the spider stays open, and if it is closed they
-    go back to the scheduler. Past ``MAX_WAITING`` a request is fetched as it was.
+    """Holds such requests until that URL gives a page, and then drops them as merged.
+
+    Meanwhile the spider stays open. If it is closed, they go back to the scheduler. Beyond
+    ``MAX_WAITING``, a request is fetched with its original URL.
     """
 
-    def __init__(
-        self,
-        crawler: Crawler,
-        fleet: Sharing | None,
-        report: Report,
-        is_put_off: Callable[[Request], bool],
-    ) -> None:
-        self.fates = Fates(crawler.settings["JOBDIR"])
-        self._crawler = crawler
-        self.news = StoreNews(crawler, fleet) if fleet else News()
-        self._report = report
-        self._is_put_off = is_put_off
+    def __init__(self, run: "Runtime") -> None:
+        self._run, self._crawler, self._report = run, run.crawler, run.report
+        self.outcomes = Outcomes(run.crawler.settings["JOBDIR"])
+        self.exchange = OutcomeExchange()
         self._waiting: OrderedDict[int, _Waiting] = OrderedDict()
         self._count = 0
         self._is_closing = False
-        crawler.signals.connect(self._idle, signals.spider_idle)
+        run.crawler.signals.connect(self._idle, signals.spider_idle)
+        run.events.closing.insert(0, self.close)
+        run.events.closed.append(lambda reason: self.outcomes.save())
+
+    def _is_deferred(self, request: Request) -> bool:
+        target, deferral = self._run.targets.of(request), self._run.deferral
+        return bool(target and deferral and deferral.keeper.holds(target.origin))
 
     def borrow(self, key: int, is_borrowed: bool = True) -> None:
-        if is_borrowed != (key in self.fates.borrowed):
-            self.news.borrow(key, is_borrowed)
-        self.fates.borrow(key, is_borrowed)
+        """A URL is *borrowed* if the dupefilter has seen it only because we moved a request there.
+        The spider's own request for that URL must then not be lost as a duplicate.
+        """
+        if is_borrowed != (key in self.outcomes.borrowed):
+            self.exchange.borrow(key, is_borrowed)
+        self.outcomes.borrow(key, is_borrowed)
 
     def was_borrowed(self, key: int, ask_others: bool) -> bool:
-        if key in self.fates.borrowed:
+        if key in self.outcomes.borrowed:
             return True
-        return ask_others and self.fates.get(key) is not Fate.PAGE and self.news.was_borrowed(key)
+        return (
+            ask_others
+            and self.outcomes.get(key) is not UrlOutcome.PAGE
+            and self.exchange.was_borrowed(key)
+        )
 
     def add(self, key: int, request: Request) -> None:
-        fate = self.fates.get(key)
-        if not fate and (self._is_closing or self._count >= MAX_WAITING):
+        outcome = self.outcomes.get(key)
+        if not outcome and (self._is_closing or self._count >= MAX_WAITING):
             self._give_back(request, for_good=not self._is_closing)
             return
         self._waiting.setdefault(key, _Waiting(monotonic(), [])).requests.append(request)
         self._count += 1
-        if fate:
-            self._release(key, fate)
+        if outcome:
+            self._release(key, outcome)
         else:
-            self.news.keep(request, partial(_as_it_was, request))
+            self.exchange.keep(request, partial(_as_it_was, request))
 
     def is_awaited(self, keys: list[int]) -> bool:
         return any(key in self._waiting for key in keys)
 
-    def settle(self, keys: list[int], fate: Fate, *, share: bool = True) -> None:
+    def settle(self, keys: list[int], outcome: UrlOutcome, *, share: bool = True) -> None:
         for key in keys:
-            self.fates.set(key, fate)
-            if share and not (fate is Fate.BUSY and key in self._waiting):
-                self.news.tell(key, fate)
+            self.outcomes.set(key, outcome)
+            if share and not (outcome is UrlOutcome.BUSY and key in self._waiting):
+                self.exchange.tell(key, outcome)
             if key in self._waiting:
-                self._release(key, fate)
+                self._release(key, outcome)
 
-    def _release(self, key: int, fate: Fate) -> None:
+    def _release(self, key: int, outcome: UrlOutcome) -> None:
         requests = self._waiting[key].requests
-        released = [requests.pop()] if fate is Fate.BUSY else requests
+        released = [requests.pop()] if outcome is UrlOutcome.BUSY else requests
         if released is requests or not requests:
             del self._waiting[key]
         self._count -= len(released)
         for request in released:
-            if fate is Fate.BUSY:  # one tries again, and the others go on waiting
-                self.fates.set(key, None)
+            if outcome is UrlOutcome.BUSY:  # one tries again, and the others go on waiting
+                self.outcomes.set(key, None)
                 trail = trail_of(request)
                 extend(request, trail, via=[*trail.get("via", ()), key])
                 self._schedule(unfiltered_once(request))
-            elif fate is Fate.NO_PAGE:
+            elif outcome is UrlOutcome.NO_PAGE:
                 self._give_back(request, for_good=True)
             elif step := fresh_move(request):
                 self._report.count(f"{step}/merged")
-                self.settle(trail_of(request).get("before", []), fate)
-            self.news.drop(request)
+                self.settle(trail_of(request).get("before", []), outcome)
+            self.exchange.drop(request)
 
     def _give_back(self, request: Request, for_good: bool) -> None:
         if not (step := fresh_move(request)):
@@ -116,38 +121,39 @@ class Merges:
         self._crawler.engine.crawl(request)
 
     def _idle(self) -> None:
-        """With nothing left to fetch, no news of those URLs will come: an earlier run had them."""
-        if keys := [k for k, it in self._waiting.items() if not self._is_put_off(it.requests[0])]:
-            self._doubt(keys, is_idle=True)
+        """With nothing left to fetch, those URLs get no outcome: an earlier run had them."""
+        if keys := [k for k, it in self._waiting.items() if not self._is_deferred(it.requests[0])]:
+            self._retry_unresolved(keys, is_idle=True)
             raise DontCloseSpider
 
-    def beat(self) -> None:
+    def poll_workers(self) -> None:
+        """For a fleet, whose other workers may have had these URLs."""
         if keys := list(islice(self._waiting, _ASKED_A_BEAT)):
             for key in keys:
                 self._waiting.move_to_end(key)
-            self._doubt(keys, is_idle=False)
+            self._retry_unresolved(keys, is_idle=False)
 
-    def _doubt(self, keys: list[int], is_idle: bool) -> None:
-        patience = self.news.patience(is_idle)
-        self.news.ask(keys[:_ASKED_A_BEAT], self._heard)
-        for key in keys[:_ASKED_A_BEAT] if self.news.is_shared else keys:
+    def _retry_unresolved(self, keys: list[int], is_idle: bool) -> None:
+        patience = self.exchange.patience(is_idle)
+        self.exchange.ask(keys[:_ASKED_A_BEAT], self._heard)
+        for key in keys[:_ASKED_A_BEAT] if self.exchange.is_shared else keys:
             waiting = self._waiting.get(key)
             if not waiting or patience is None or monotonic() - waiting.since < patience:
                 continue
-            if self.news.is_shared and self._is_put_off(waiting.requests[0]):
+            if self.exchange.is_shared and self._is_deferred(waiting.requests[0]):
                 self._requeue(key)  # a lease would keep the other workers from closing
             else:
                 self._waiting[key] = waiting._replace(since=monotonic())
-                self._release(key, Fate.BUSY)
+                self._release(key, UrlOutcome.BUSY)
 
-    def _heard(self, key: int, fate: Fate) -> None:
-        self.settle([key], fate, share=False)
+    def _heard(self, key: int, outcome: UrlOutcome) -> None:
+        self.settle([key], outcome, share=False)
 
     def _requeue(self, key: int) -> None:
         for request in self._waiting.pop(key).requests:
             self._count -= 1
             self._give_back(request, for_good=False)
-            self.news.drop(request)
+            self.exchange.drop(request)
 
     def close(self) -> None:
         self._is_closing = True

@@ -1,27 +1,21 @@
-"""Decides on a move, and follows what comes of it."""
+"""Moves a request to its clean URL or to a mirror, and back again if that gives no page."""
 
 from hashlib import blake2b
+from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 
-from ..compat.engine import Result
-from ..driver import RequestTicket
 from ..fetch.site import Site
-from ..fetch.sites import Sites
-from ..log import Report
 from ..neighbours import is_offsite
 from ..policy.judgement import Decision
 from ..protocol.host import on_mirror
-from ..requeue import unfiltered_once
-from .fates import Fate
+from ..ticket import ORIGINAL_URL, TRAIL, RequestTicket, unfiltered_once
 from .merges import Merges
+from .outcomes import UrlOutcome
 from .trail import (
     CLEAN,
     MIRROR,
-    TRAIL,
-    close_trail,
     extend,
     fresh_move,
     is_on_a_detour,
@@ -30,18 +24,25 @@ from .trail import (
     trail_of,
 )
 
+if TYPE_CHECKING:
+    from ..runtime import Runtime
+
 DONT_CLEAN = "rep_dont_clean"
 
 
 class Rewriter:
-    def __init__(self, crawler: Crawler, sites: Sites, merges: Merges, report: Report) -> None:
-        self._crawler = crawler
-        self._sites = sites
-        self.merges = merges
-        self._fates = merges.fates
-        self._report = report
+    def __init__(self, run: "Runtime") -> None:
+        self._crawler, self._sites, self._report = run.crawler, run.sites, run.report
+        self.merges = Merges(run)
+        self._outcomes = self.merges.outcomes
         self._borrowing: Request | None = None
-        crawler.signals.connect(self._dropped, signals.request_dropped)
+        run.crawler.signals.connect(self._dropped, signals.request_dropped)
+
+    def forget_copied_trail(self, request: Request) -> None:
+        """A spider may have given it the meta of another request."""
+        if not trail_of(request):
+            request.meta.pop(TRAIL, None)
+            request.meta.pop(ORIGINAL_URL, None)
 
     def _key(self, request: Request) -> int:
         assert self._crawler.request_fingerprinter
@@ -65,7 +66,7 @@ class Rewriter:
             places.append(moved(request, clean, CLEAN))
         for there in places:
             key = self._key(there)
-            if there.url not in been and self._fates.get(key) is not Fate.NO_PAGE:
+            if there.url not in been and self._outcomes.get(key) is not UrlOutcome.NO_PAGE:
                 extend(there, trail_of(there), via=[key], before=trail.get("via", []))
                 # A project's fingerprinter may already take the two for one page.
                 return unfiltered_once(there) if key == self._key(request) else there
@@ -81,30 +82,37 @@ class Rewriter:
     def _keys(self, request: Request) -> list[int]:
         return list({*trail_of(request).get("via", ()), self._key(request)})
 
-    def ended(self, ticket: RequestTicket, result: Result) -> Result:
-        """A request leaves the downloader. Return what the engine is to get."""
+    def ended(self, ticket: RequestTicket, result: object) -> Request | None:
+        """A request leaves the downloader. Return any request that the engine is to get instead."""
         request, site = ticket.request, ticket.origin.site if ticket.origin else None
         if not ticket.is_scheduled or not (TRAIL in request.meta or _may_merge(site)):
-            return result
+            return None
         if isinstance(result, Request):
             return self._goes_on(request, result, site)
         keys, status = self._keys(request), result.status if isinstance(result, Response) else 599
-        fate = Fate.PAGE if status < 400 else Fate.BUSY if status in (408, 429) else Fate.NO_PAGE
+        outcome = (
+            UrlOutcome.PAGE
+            if status < 400
+            else UrlOutcome.BUSY
+            if status in (408, 429)
+            else UrlOutcome.NO_PAGE
+        )
         # A server that asks for fewer requests gets one for all who wait, not one from each.
-        is_over = fate is Fate.PAGE or (fate is Fate.BUSY and self.merges.is_awaited(keys))
+        is_over = outcome is UrlOutcome.PAGE or (
+            outcome is UrlOutcome.BUSY and self.merges.is_awaited(keys)
+        )
         may_return = not is_over and trail_of(request).get("step") == CLEAN
-        return self._settle(request, keys, fate, may_return) or result
+        return self._settle(request, keys, outcome, may_return)
 
     def _settle(
-        self, request: Request, keys: list[int], fate: Fate, may_return: bool = True
+        self, request: Request, keys: list[int], outcome: UrlOutcome, may_return: bool = True
     ) -> Request | None:
         """Note how a request's way has ended. Return its original, if that is still to be tried."""
         if may_return and is_on_a_detour(request):
-            self.merges.settle(keys, fate)
+            self.merges.settle(keys, outcome)
             self._report.count(f"{trail_of(request)['step']}/restored")
             return original(request, for_good=True)
-        self.merges.settle([*keys, *trail_of(request).get("before", ())], fate)
-        close_trail(request)
+        self.merges.settle([*keys, *trail_of(request).get("before", ())], outcome)
         return None
 
     def _goes_on(self, request: Request, onward: Request, site: Site | None) -> Request:
@@ -113,10 +121,12 @@ class Rewriter:
             return onward
         if not trail_of(onward):
             if is_offsite(self._crawler, onward) and not onward.dont_filter:  # or it would vanish
-                return self._settle(request, self._keys(request), Fate.NO_PAGE) or onward
+                return self._settle(request, self._keys(request), UrlOutcome.NO_PAGE) or onward
             self._redirected(request, onward, site)
         key = self._key(onward)
-        is_new = not (onward.dont_filter or self._fates.get(key) or key in self._fates.borrowed)
+        is_new = not (
+            onward.dont_filter or self._outcomes.get(key) or key in self._outcomes.borrowed
+        )
         if is_new and is_on_a_detour(onward):
             self._borrowing = onward
             self.merges.borrow(key)
@@ -139,8 +149,8 @@ class Rewriter:
     def _dropped(self, request: Request) -> None:
         """The dupefilter has seen this URL, but that alone does not say that its page arrived."""
         trail = trail_of(request)
-        is_shared = self.merges.news.is_shared and _may_merge(self._sites.peek(request.url))
-        if not trail and not self._fates.borrowed and not is_shared:
+        is_shared = self.merges.exchange.is_shared and _may_merge(self._sites.peek(request.url))
+        if not trail and not self._outcomes.borrowed and not is_shared:
             return
         key = self._key(request)
         if request is self._borrowing:
@@ -150,7 +160,7 @@ class Rewriter:
         elif not is_on_a_detour(request) and self.merges.was_borrowed(key, is_shared):
             self.merges.borrow(key, False)
             self.merges.add(key, request)
-        elif back := self._settle(request, trail.get("via", []), Fate.NO_PAGE):
+        elif back := self._settle(request, trail.get("via", []), UrlOutcome.NO_PAGE):
             assert self._crawler.engine
             self._crawler.engine.crawl(back)
 

@@ -7,7 +7,7 @@ at         the URL that it belongs to; on any other it is a spider's copy
 left       the URLs that the request was moved away from, which the dupefilter has seen
 step, to   the kind of the last move, and where it led
 was        what redirects, retries and the move may change, as it was before the move
-via        the fingerprints that it has had since, which all share its fate
+via        the fingerprints that it has had since, which all share its outcome
 before     those that it had before the move
 stay       it has come back, and is not moved again
 fell_back  it has come back because the move gave no page
@@ -18,10 +18,8 @@ from typing import Any
 
 from scrapy import Request
 
-from ..requeue import unfiltered_once
+from ..ticket import ORIGINAL_URL, TRAIL, unfiltered_once
 
-TRAIL = "_rep_trail"
-ORIGINAL_URL = "rep_original_url"
 CLEAN, MIRROR = "clean_param", "host"
 
 _NOT_FOR_A_MIRROR = ("download_slot", "http_user", "http_pass", "http_auth_domain")
@@ -33,12 +31,6 @@ _HEADERS = ("Authorization", "Cookie", "Host", "Referer")
 def trail_of(request: Request) -> dict[str, Any]:
     trail: dict[str, Any] = request.meta.get(TRAIL, {})
     return trail if trail.get("at") == request.url else {}
-
-
-def drop_copied_trail(request: Request) -> None:
-    if TRAIL in request.meta and not trail_of(request):
-        del request.meta[TRAIL]
-        request.meta.pop(ORIGINAL_URL, None)
 
 
 def extend(request: Request, trail: dict[str, Any], **changes: object) -> None:
@@ -64,12 +56,6 @@ def moved(request: Request, url: str, step: str) -> Request:
     extend(there, trail, left=left, step=step, to=there.url, was=was, fell_back=False)
     there.meta[ORIGINAL_URL] = left[0]
     return there
-
-
-def close_trail(request: Request) -> None:
-    """Its way has ended. The spider may give its meta to another request for the same URL."""
-    if trail := trail_of(request):
-        request.meta[TRAIL] = {"at": request.url, "left": trail["left"]}
 
 
 def is_on_a_detour(request: Request) -> bool:

@@ -12,8 +12,8 @@ from ..policy.outcome import Document
 from ..policy.targets import Target
 from ..protocol.robots import RobotsTxt
 from ..protocol.text import printable
+from ..sharing.crawl import store_folder
 from ..sharing.database import FILE, UnsupportedFormat, Version, read_history
-from ..sharing.stores import store_folder
 from .console import CLEAN, FOUND, BadInput, note, paint, print_json
 from .project import Project
 

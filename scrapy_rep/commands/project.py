@@ -16,10 +16,10 @@ from twisted.python.failure import Failure
 
 from ..addon import Addon, is_chosen
 from ..fetch.decompress import read_body
-from ..fetch.fetcher import Errand
+from ..fetch.fetcher import FetchSpec
 from ..lifetime import Event
 from ..middleware import runtime_of
-from ..policy.judgement import BANS, Judged, judge_errand, needs_tdmrep
+from ..policy.judgement import BANS, Judged, judge_auxiliary_fetch, needs_tdmrep
 from ..policy.outcome import Answer, Document
 from ..policy.settings import SITES, Policies, Policy
 from ..policy.snapshot import Snapshot
@@ -202,7 +202,7 @@ async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | 
     def decide(url: str, target: Target) -> Judged:
         target = home if target.origin == home.origin else target
         snapshot, robot = rules[target.origin], run.targets.robot(None, target.policy)
-        decision = judge_errand(snapshot, target.policy, url, robot, time())
+        decision = judge_auxiliary_fetch(snapshot, target.policy, url, robot, time())
         return Judged(target.policy, robot, snapshot, decision)
 
     async def judge_hop(hop: Request, target: Target) -> Judged:
@@ -219,7 +219,7 @@ async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | 
     if not first or first.opens_in or first.reason not in (None, *BANS):
         return None
     route = run.targets.route(Request(home.origin), home.policy)
-    return await run.fetcher.fetch(home, route, Errand(Document.TDMREP, judge_hop))
+    return await run.fetcher.fetch(home, route, FetchSpec(Document.TDMREP, judge_hop))
 
 
 def run_crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:

@@ -1,8 +1,8 @@
 """The engine and the downloader: the moments for which Scrapy has no signal."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from inspect import signature
-from itertools import count
 from typing import Any, Protocol
 
 from scrapy import Request, signals, version_info
@@ -17,53 +17,46 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.statscollectors import StatsCollector
 from scrapy.utils.misc import build_from_crawler, load_object
-from twisted.python.failure import Failure
 
-from . import connections, require
+from . import require
 
 ROBOTS_PARSED: object | None = getattr(signals, "robots_parsed", None)  # from Scrapy 2.18
-LIMITS_RESPONSE_SIZE = hasattr(default_settings, "RESPONSE_MAX_ACTIVE_SIZE")  # from Scrapy 2.20
-LIMITS_CONNECTIONS = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")  # the same
+HTTP2_SENDS_BYTES = version_info >= (2, 18)
+LIMITS_CONNECTIONS = hasattr(default_settings, "CONCURRENT_CONNECTIONS_PER_HANDLER")  # from 2.20
 CLOSES_WHEN_DENIED = version_info >= (2, 20) or hasattr(RobotsTxtMiddleware, "_spider_idle")
 _CLOSES_WITH_ERROR = "error" in signature(ExecutionEngine.close_spider_async).parameters
-HTTP2_SENDS_BYTES = version_info >= (2, 18)
-ATTEMPT = "_rep_attempt"
-"""In the meta of our own requests, which do not count against ``CONCURRENT_REQUESTS``."""
-MAX_WAITING = 10_000
-MAX_WAITING_BYTES = 50_000_000
-"""Of responses whose items wait for a media download, beyond ``SCRAPER_SLOT_MAX_ACTIVE_SIZE``."""
 
 Download = Callable[[Request], Awaitable[Response]]
-Result = Response | Request | Failure
+Middlewares = Callable[[Any, Request], Awaitable[Response | Request]]
+"""Passes a request through the downloader middlewares, to the download that it is given."""
 
 _HTTP11 = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 _ON_THE_ENGINE = (
     "_slot.closing",
-    "_slot.inprogress",
     "_slot.nextcall.schedule",
     "_slot.scheduler.next_request",
     "downloader.active",
     "downloader.handlers.download_request_async",
+    "downloader.middleware.download_async",
     "downloader.total_concurrency",
     "scraper.slot.active",
 )
 
 
 class Hooks(Protocol):
-    def on_scheduled(self, request: Request) -> None:
-        """A request leaves the scheduler, so it can be sent back there."""
+    def around_middlewares(
+        self, middlewares: Middlewares, download: Download, request: Request
+    ) -> Awaitable[Response | Request]:
+        """A middleware of our own would miss a request that another one ends or answers."""
 
-    def on_wire(self, request: Request, download: Download) -> Awaitable[Response]:
-        """Stand in for the download handler: past the cache and the slot, as the server sees it."""
+    def at_wire(self, download: Download, request: Request) -> Awaitable[Response]:
+        """The only point after a download slot's queue."""
 
-    def on_exit(self, result: Result, request: Request) -> Result:
-        """See a request leave the downloader, whichever middleware ended its way."""
-
-    def is_all_put_off(self, queued: int) -> bool:
-        """Whether the spider is idle although the scheduler holds *queued* requests."""
+    def not_downloading(self) -> int:
+        """How many requests in the downloader only wait, or are our own."""
 
     def on_closing(self) -> None:
-        """The spider starts to close. ``spider_closed`` comes only after all waits have ended."""
+        """``spider_closed`` comes only after all waits have ended, so it cannot end them."""
 
 
 class Engine:
@@ -71,98 +64,75 @@ class Engine:
 
     def __init__(self, crawler: Crawler) -> None:
         require(ExecutionEngine, ["close_spider_async", "download_async"])
-        require(load_object(crawler.settings["DOWNLOADER"]), ["fetch", "needs_backout"])
+        require(load_object(crawler.settings["DOWNLOADER"]), ["needs_backout"])
         require(DownloadHandlers, ["download_request_async"])
         self._crawler = crawler
         self._engine: Any = None
-        self.own = 0
-        """Our own requests in the downloader."""
-        self.waiting: Callable[[], int] = int
-        """The downloads that wait and bypass the scheduler. Each may hold up a response."""
-        self.aside: Callable[[], int] = int
-        """All that wait in the downloader and leave CONCURRENT_REQUESTS to the others."""
 
-    def hook(self, hooks: Hooks) -> None:
-        """Wrap methods of this crawler's own objects."""
+    def hook(self, hooks: Hooks) -> set[Request]:
+        """Wrap four methods of this crawler's objects. Return the requests that are past them."""
         engine: Any = self._crawler.engine
         require(engine, _ON_THE_ENGINE)
-        self._engine, downloader, scheduler = engine, engine.downloader, engine._slot.scheduler
-        next_request, close = scheduler.next_request, engine.close_spider_async
-        fetch, send = downloader.fetch, downloader.handlers.download_request_async
-        needs_backout, downloads = downloader.needs_backout, count()
-
-        def scheduled() -> Request | None:
-            request: Request | None = next_request()
-            if request is not None:
-                hooks.on_scheduled(request)
-            return request
+        self._engine, downloader = engine, engine.downloader
+        manager, handlers = downloader.middleware, downloader.handlers
+        needs_backout, close = downloader.needs_backout, engine.close_spider_async
 
         def is_full() -> bool:
-            """Scrapy's own answer, with its limits raised by what only waits."""
-            if not (extra := self.own + min(self.aside(), MAX_WAITING)):
+            """Scrapy's own answer, with its limits raised by what is not a download."""
+            if not (extra := hooks.not_downloading()):
                 return bool(needs_backout())
-            middleware, concurrency = downloader.middleware, downloader.total_concurrency
+            concurrency = downloader.total_concurrency
             downloader.total_concurrency += extra if concurrency else 0
             # From Scrapy 2.20, each request in the downloader counts as part of a response.
-            if size := getattr(middleware, "_max_active_size", 0):
-                middleware._max_active_size += extra * middleware._response_rough_size
+            if size := getattr(manager, "_max_active_size", 0):
+                manager._max_active_size += extra * manager._response_rough_size
             try:
                 return bool(needs_backout())
             finally:
                 downloader.total_concurrency = concurrency
                 if size:
-                    middleware._max_active_size = size
-
-        def watched(request: Request, *arguments: Any) -> Any:
-            if ATTEMPT not in request.meta:
-                return fetch(request, *arguments).addBoth(hooks.on_exit, request)
-            self.own += 1
-            return fetch(request, *arguments).addBoth(own_ended).addBoth(hooks.on_exit, request)
-
-        def own_ended(result: Result) -> Result:
-            self.own -= 1
-            return result
-
-        def on_wire(request: Request) -> Awaitable[Response]:
-            # By downloads and not by the clock, so that the bound holds at any speed.
-            if not LIMITS_CONNECTIONS and not next(downloads) % (connections.MAX_IDLE // 4):
-                for handler in self._handlers():
-                    connections.close_idle(handler)
-            return hooks.on_wire(request, send)
+                    manager._max_active_size = size
 
         def closing(**kwargs: Any) -> Any:
             hooks.on_closing()
             return close(**kwargs)
 
-        scheduler.next_request = scheduled
+        manager.download_async = partial(hooks.around_middlewares, manager.download_async)
+        handlers.download_request_async = partial(hooks.at_wire, handlers.download_request_async)
         downloader.needs_backout = is_full
-        downloader.fetch = watched
-        downloader.handlers.download_request_async = on_wire
         engine.close_spider_async = closing
-        self._make_room_for_media(engine.scraper.slot)
-        if isinstance(scheduler, Scheduler) and self._crawler.settings["JOBDIR"]:
-            queue: Any = scheduler
-            is_pending = queue.has_pending_requests
-            queue.has_pending_requests = lambda: (
-                is_pending() and not hooks.is_all_put_off(len(queue))
-            )
+        return set(downloader.active)
 
-    def _make_room_for_media(self, scraper: Any) -> None:
-        """A response stays in the scraper until its items have their files."""
-        if LIMITS_RESPONSE_SIZE or self._crawler.settings.getpriority(
-            "SCRAPER_SLOT_MAX_ACTIVE_SIZE"
-        ):
+    def watch_scheduler(self, on_scheduled: Callable[[Request], object], has_queue: bool) -> None:
+        """Our own queue says which requests come from the scheduler, if that passes them on."""
+        scheduler = self._engine._slot.scheduler
+        next_request = scheduler.next_request
+        if has_queue and getattr(next_request, "__func__", None) is Scheduler.next_request:
             return
-        needs_backout = scraper.needs_backout
 
-        def is_full() -> bool:
-            if not needs_backout():
-                return False
-            held_up = min(self.waiting() / max(len(scraper.active), 1), 1) * scraper.active_size
-            size = scraper.active_size - min(held_up, MAX_WAITING_BYTES)
-            return bool(size > scraper.max_active_size)
+        def watched() -> Request | None:
+            request: Request | None = next_request()
+            if request is not None:
+                on_scheduled(request)
+            return request
 
-        scraper.needs_backout = is_full
+        scheduler.next_request = watched
+
+    def idle_when(self, is_all_deferred: Callable[[int], bool]) -> None:
+        """Let the spider be idle although the scheduler holds that many requests."""
+        scheduler = self._engine._slot.scheduler
+        is_pending = scheduler.has_pending_requests
+        scheduler.has_pending_requests = lambda: (
+            is_pending() and not is_all_deferred(len(scheduler))
+        )
+
+    def concurrency(self) -> int:
+        return int(self._engine.downloader.total_concurrency) if self._engine else 0
+
+    def wake(self) -> None:
+        """Have the engine ask the scheduler again. By itself it does so every five seconds."""
+        if self._engine and self._engine._slot and not self._engine._slot.closing:
+            self._engine._slot.nextcall.schedule()
 
     def close_as_failed(self, reason: str) -> Coroutine[Any, Any, None]:
         engine: Any = self._crawler.engine
@@ -170,33 +140,15 @@ class Engine:
         closing: Coroutine[Any, Any, None] = engine.close_spider_async(reason=reason, **error)
         return closing
 
-    def is_busy(self, share: float, *, for_a_waiter: bool = False) -> bool:
-        """Whether this share of CONCURRENT_REQUESTS is taken."""
-        downloader = self._engine.downloader
-        aside = self.aside() if for_a_waiter else min(self.aside(), MAX_WAITING)
-        taken = len(downloader.active) - self.own - aside
-        return bool(0 < downloader.total_concurrency * share <= taken)
-
-    def is_downloading(self, request: Request) -> bool:
-        return request in self._engine._slot.inprogress
-
     def being_scraped(self) -> set[Request]:
         return set(self._engine.scraper.slot.active)
 
-    def is_reading_start(self) -> bool:
-        return getattr(self._engine, "_start", None) is not None
-
-    def wake(self) -> None:
-        """Have the engine ask the scheduler again; by itself it does so every five seconds."""
-        if self._engine and self._engine._slot and not self._engine._slot.closing:
-            self._engine._slot.nextcall.schedule()
-
-    def _handlers(self) -> list[Any]:
+    def handlers(self) -> list[Any]:
         return list(getattr(self._engine.downloader.handlers, "_handlers", {}).values())
 
     def connection_limit(self) -> int | None:
-        """The aiohttp and httpx handlers have one pool for all hosts."""
-        limits = (getattr(handler, "_pool_size_total", 0) for handler in self._handlers())
+        """Some download handlers have one pool for all hosts."""
+        limits = (getattr(handler, "_pool_size_total", 0) for handler in self.handlers())
         return min(filter(None, limits), default=None)
 
     def streaming(self, request: Request, download: Download) -> Download:
@@ -235,8 +187,10 @@ def enabled_downloader_middlewares(settings: BaseSettings) -> list[object]:
     return DownloaderMiddlewareManager._get_mwlist_from_settings(settings)
 
 
-def has_default_scheduler(settings: BaseSettings) -> bool:
-    return load_object(settings["SCHEDULER"]) is Scheduler
+def has_scrapys_scheduler(settings: BaseSettings) -> bool:
+    """Or a subclass of it, which has its priority queue and its JOBDIR."""
+    scheduler = load_object(settings["SCHEDULER"])
+    return isinstance(scheduler, type) and Scheduler in scheduler.__mro__
 
 
 def stats_of(crawler: Crawler) -> StatsCollector:

@@ -14,6 +14,9 @@ from . import require
 
 MAX_OPEN = 64
 
+TAKES_SLOTS_IN_TURN = hasattr(DownloaderAwarePriorityQueue, "_next_slot")
+"""Of slots that are equally busy, an older Scrapy always takes the first by name."""
+
 Requests = ScrapyPriorityQueue
 
 
@@ -32,6 +35,8 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
         self._open_now: OrderedDict[str, _DiskQueue] = OrderedDict()
         self.changed = False
         """Whether :meth:`state` has. From Scrapy 2.20 the scheduler saves that, and resets this."""
+        self._is_lifo = _is_lifo(downstream_queue_cls), _is_lifo(start_queue_cls)
+        """For other requests, and for start requests."""
         if key:
             downstream_queue_cls = _on_demand(downstream_queue_cls, self._open_now)
             start_queue_cls = start_queue_cls and _on_demand(start_queue_cls, self._open_now)
@@ -72,11 +77,27 @@ class QueuesByKey(DownloaderAwarePriorityQueue):
         return state
 
 
-def top_priority(requests: Requests) -> int:
-    """The highest priority in a queue that is not empty."""
+Kind = tuple[int, bool]
+"""Scrapy's key for a priority, and whether it is for start requests. The lowest kind goes first."""
+
+
+def kind_of(requests: Requests, request: Request) -> Kind:
+    is_start = bool(request.meta.get("is_start_request") and requests._start_queue_cls)
+    return requests.priority(request), is_start
+
+
+def head_kind(requests: Requests) -> tuple[Kind, int]:
+    """The kind of the next request in a queue that is not empty, and how many there are of it."""
     if requests.curprio not in requests.queues and requests.curprio not in requests._start_queues:
         requests._update_curprio()  # it can be out of date until the next pop
-    return -(requests.curprio or 0)
+    priority = requests.curprio or 0
+    if others := len(requests.queues.get(priority, ())):
+        return (priority, False), others
+    return (priority, True), len(requests._start_queues.get(priority, ()))
+
+
+def _is_lifo(queue_class: type | None) -> bool:
+    return any("Lifo" in base.__name__ for base in getattr(queue_class, "__mro__", ()))
 
 
 def _on_demand(kind: type, open_now: "OrderedDict[str, _DiskQueue]") -> type:
@@ -111,6 +132,9 @@ class _DiskQueue:
 
     def push(self, request: Request) -> None:
         self._open().push(request)
+
+    def peek(self) -> Any:
+        return self._open().peek()
 
     def pop(self) -> Any:
         return self._open().pop()

@@ -7,6 +7,7 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 
 from . import require
+from .engine import Engine
 
 
 def is_opening(crawler: Any) -> bool:
@@ -21,27 +22,21 @@ def is_opening(crawler: Any) -> bool:
     return not hasattr(engine._slot.scheduler, "queue")
 
 
-class SchedulerSeam:
+class QueueEngine(Engine):
+    """The queue needs the engine before the middleware has hooked it, and with no middleware."""
+
     def __init__(self, crawler: Crawler) -> None:
-        engine: Any = crawler.engine
-        require(engine, ["_slot.nextcall.schedule", "_slot.remove_request"])
-        self._slot = engine._slot
-        self.scheduler: Any = engine._slot.scheduler
+        super().__init__(crawler)
+        self._engine = crawler.engine
+        require(self._engine, ["_slot.nextcall.schedule", "_slot.remove_request"])
+        self.scheduler: Any = self._engine._slot.scheduler
 
     def watch_ends(self, on_end: Callable[[Request], None]) -> None:
         """A request ends when its download has, and all that its callback gave is dealt with."""
-        remove_request = self._slot.remove_request
+        remove_request = self._engine._slot.remove_request
 
         def remove(request: Request) -> None:
             on_end(request)
             remove_request(request)
 
-        self._slot.remove_request = remove
-
-    def idle_when(self, is_all_put_off: Callable[[], bool]) -> None:
-        is_pending = self.scheduler.has_pending_requests
-        self.scheduler.has_pending_requests = lambda: is_pending() and not is_all_put_off()
-
-    def wake(self) -> None:
-        if not self._slot.closing:
-            self._slot.nextcall.schedule()
+        self._engine._slot.remove_request = remove

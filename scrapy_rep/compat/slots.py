@@ -1,10 +1,9 @@
 """Download slots. They tell AutoThrottle the floor, and no promise depends on them."""
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from scrapy import Request, version_info
-from scrapy.core.downloader import Downloader
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.utils.httpobj import urlparse_cached
 
@@ -13,9 +12,17 @@ class Slots:
     """Where Scrapy has no slots, as with its proposed throttler, this does nothing."""
 
     def __init__(self, crawler: Crawler) -> None:
-        self._downloader: Any = crawler.engine and crawler.engine.downloader
-        self._exist = "slots" in vars(self._downloader)
+        self._crawler = crawler
         self._raised: dict[str, tuple[Any, float, float, float]] = {}
+
+    @cached_property
+    def _downloader(self) -> Any:
+        assert self._crawler.engine
+        return self._crawler.engine.downloader
+
+    @cached_property
+    def _exist(self) -> bool:
+        return "slots" in vars(self._downloader)
 
     def _get(self, key: str) -> Any:
         return self._downloader.slots.get(key) if self._exist else None
@@ -38,27 +45,10 @@ class Slots:
         slot = self._get(self.key(request))
         return bool(slot and request in slot.active)
 
-    def keep_to_concurrency(self, applies: Callable[[Request], bool]) -> None:
-        """Under asyncio Scrapy counts a transfer only once its task has begun, so one free place
-        lets a slot's whole queue go. Those beyond the limit each cost a new connection too.
-        """
-        if version_info >= (2, 20):  # it has mended that itself
-            return
-        # It is Scrapy's own code that gives the place back.
-        if not (self._exist and all(map(self._is_stock, ("_download", "_wait_for_download")))):
-            return
-        transfer = self._downloader._wait_for_download
-
-        def counted(slot: Any, request: Request, *arguments: Any) -> Any:
-            if applies(request):
-                slot.transferring.add(request)
-            return transfer(slot, request, *arguments)
-
-        self._downloader._wait_for_download = counted
-
-    def _is_stock(self, name: str) -> bool:
-        method = getattr(getattr(self._downloader, name, None), "__func__", None)
-        return method is not None and method is getattr(Downloader, name, None)
+    def own_delay(self, request: Request) -> float:
+        """The project's delay for the request's slot, unless a site's longer one stands there."""
+        key = self.key(request)
+        return 0.0 if key in self._raised or not (slot := self._get(key)) else float(slot.delay)
 
     def show_floor(self, host: str, floor: float) -> None:
         """Make the floor the least delay of the host's slot, and leave a slower one alone.
@@ -79,6 +69,7 @@ class Slots:
         key = request.meta.get("download_slot", host)
         if key != host and key in self._raised:
             del request.meta["download_slot"]
+            request.meta["download_slot"] = self.key(request)
 
     def flush(self) -> None:
         """Move on whatever waits out a floor in a slot."""

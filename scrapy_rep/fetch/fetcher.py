@@ -7,28 +7,28 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from w3lib.url import safe_url_string
 
-from ..audit.recorder import Recorder
-from ..compat.engine import ATTEMPT, stats_of
-from ..compat.slots import Slots
+from ..compat.engine import stats_of
 from ..errors import Interrupted
-from ..lifetime import Lifetime, Task, Threads
+from ..lifetime import Task, Threads
 from ..policy.judgement import BANS, Judged, grounds
 from ..policy.outcome import NO_SUCH_HOST, Answer, Document, Outcome, has_no_address, http_date
 from ..policy.overload import retry_after
 from ..policy.targets import Target, without_credentials
-from ..targets import Targets
+from ..ticket import ATTEMPT
 from .decompress import read_body
 from .route import Route
 from .transfer import CUT_AT, FETCHED_AT, Attempt, challenges, header
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 MAX_REDIRECTS = 10
 
@@ -39,7 +39,7 @@ _is_validator = re.compile(r"[ -~\x80-\xff]{1,1000}").fullmatch
 _STATS = {Document.ROBOTS: "robotstxt", Document.TDMREP: "rep/tdmrep"}
 
 
-class Errand(NamedTuple):
+class FetchSpec(NamedTuple):
     document: Document
     judge: Callable[[Request, Target], Awaitable[Judged]] | None = None
     """Asked before each hop, for a document that robots.txt has a say in."""
@@ -47,36 +47,41 @@ class Errand(NamedTuple):
     """An earlier answer, which the server may confirm with a 304."""
 
 
-FOR_ROBOTS = Errand(Document.ROBOTS)
+FOR_ROBOTS = FetchSpec(Document.ROBOTS)
 
 
 class Fetcher:
-    def __init__(
-        self, crawler: Crawler, targets: Targets, lifetime: Lifetime, recorder: Recorder | None
-    ) -> None:
-        self._recorder = recorder
-        self._crawler = crawler
-        self._targets = targets
-        self._lifetime = lifetime
-        self._stats = stats_of(crawler)
-        self._has_http_cache = crawler.settings.getbool("HTTPCACHE_ENABLED")
-        self._resolver = Threads(lifetime, 4)
+    def __init__(self, run: "Runtime") -> None:
+        self._crawler, self._events, self._slots = run.crawler, run.events, run.slots
+        self._targets, self._lifetime, self._stats = (
+            run.targets,
+            run.lifetime,
+            stats_of(run.crawler),
+        )
+        self._has_http_cache = run.crawler.settings.getbool("HTTPCACHE_ENABLED")
+        self._resolver = Threads(run.lifetime, 4)
 
     async def fetch(
-        self, target: Target, route: Route, errand: Errand = FOR_ROBOTS, *, fresh: bool = False
+        self, target: Target, route: Route, spec: FetchSpec = FOR_ROBOTS, *, fresh: bool = False
     ) -> Answer:
         """Raises only for a fault of ours. With *fresh*, the HTTP cache is written but not read."""
-        answer = await self._follow(target, route, errand, fresh)
+        answer = await self._follow(target, route, spec, fresh)
+        if (
+            answer.status == 401
+            and route.login
+            and not (answer.challenged or target.policy.dry_run)
+        ):
+            route, spec = route.login, spec._replace(copy=None)
+            answer = replace(await self._follow(target, route, spec, True), is_private=True)
         short = answer.outcome is Outcome.RULES and 0 < answer.cut_at < target.policy.max_size
         if answer.replayed and (short or answer.outcome not in (Outcome.RULES, Outcome.ABSENT)):
-            again = await self._follow(target, route, errand, True)
+            again = await self._follow(target, route, spec, True)
             # With the site down, a replay goes on as the recorded crawl did.
             is_down = again.outcome in (Outcome.BLIP, Outcome.FAILED)
             if answer.outcome is not Outcome.UNAUTHORIZED or not is_down:
                 answer = again
-        answer, stat = replace(answer, document=errand.document), _STATS[errand.document]
-        if self._recorder:
-            self._recorder.fetched(target.origin, answer)
+        answer, stat = replace(answer, document=spec.document), _STATS[spec.document]
+        self._events.fetched.send(target.origin, answer)
         if isinstance(answer.error, Interrupted) or answer.barred:
             return answer
         self._stats.inc_value(f"{stat}/request_count")
@@ -88,18 +93,18 @@ class Fetcher:
             self._stats.inc_value(f"{stat}/response_status_count/{status}")
         return answer
 
-    async def _follow(self, target: Target, route: Route, errand: Errand, fresh: bool) -> Answer:
+    async def _follow(self, target: Target, route: Route, spec: FetchSpec, fresh: bool) -> Answer:
         """Redirects are followed here, out of reach of the project's redirect settings."""
-        attempt = Attempt(target, route, errand.document, target.policy.fetch_timeout)
-        url, hops = target.origin + errand.document.path, list[tuple[str, bytes]]()
+        attempt = Attempt(target, route, spec.document, target.policy.fetch_timeout)
+        url, hops = target.origin + spec.document.path, list[tuple[str, bytes]]()
         cached_at: list[float] = []
         while True:
             # For a URL that comes round again, the HTTP cache holds only the redirect.
             request = self._request(url, attempt, fresh or url in dict(hops))
             hops.append((url, attempt.cookies(url)))
-            question = self._question(errand.copy, url)
-            request.headers.update(question)
-            if obstacle := await self._obstacle(request, errand):
+            conditions = self._conditional_headers(spec.copy, url)
+            request.headers.update(conditions)
+            if obstacle := await self._obstacle(request, spec):
                 return obstacle
             try:
                 response = await self._download(request, attempt)
@@ -107,33 +112,33 @@ class Fetcher:
                 if attempt.bug:
                     raise attempt.bug from None
                 return Answer(url, time(), error=await self._explained(error, request))
-            if question and errand.copy and response.status == 304 and not challenges(response):
-                return _renewed(errand.copy, response)
+            if conditions and spec.copy and response.status == 304 and not challenges(response):
+                return _renewed(spec.copy, response)
             if "cached" in response.flags and attempt.status != 304:
                 cached_at.append(_cached_at(request, response))
             if onward := self._redirect(url, response):
                 attempt.jar.extract_cookies(response, request)
             if not onward or (onward, attempt.cookies(onward)) in hops or len(hops) > MAX_REDIRECTS:
-                answer = _answer(url, response, target.policy.max_size, errand.document)
+                answer = _answer(url, response, target.policy.max_size, spec.document)
                 if cached_at:
                     age = max(answer.time - min(cached_at), 0)
                     return replace(answer, time=answer.time - age, age=age, replayed=True)
                 return answer
             url = onward
 
-    def _question(self, copy: Answer | None, url: str) -> dict[str, bytes]:
+    def _conditional_headers(self, copy: Answer | None, url: str) -> dict[str, bytes]:
         """The HTTP cache would keep a 304 in place of the file."""
         if not copy or copy.url != url or copy.outcome is not Outcome.RULES or self._has_http_cache:
             return {}
         name, value = ("If-None-Match", copy.etag) if copy.etag else (_SINCE, copy.last_modified)
         return {name: value.encode("latin-1")} if _is_validator(value) else {}
 
-    async def _obstacle(self, hop: Request, errand: Errand) -> Answer | None:
+    async def _obstacle(self, hop: Request, spec: FetchSpec) -> Answer | None:
         """The end of an attempt whose next hop may not be fetched, or not now."""
         target = self._targets.of_url(hop.url)
-        if not (errand.judge and target) or target.bypass:
+        if not (spec.judge and target) or target.bypass:
             return None
-        judged = await errand.judge(hop, target)
+        judged = await spec.judge(hop, target)
         decision, rules = judged.decision, judged.snapshot
         assert decision and rules
         if decision.reason in BANS:
@@ -149,14 +154,14 @@ class Fetcher:
         """A middleware that fetches a page before it lets robots.txt pass would wait for ever."""
         assert self._crawler.engine
         hop = self._targets.of_url(request.url)
-        attempt.at_home = bool(hop and hop.origin == attempt.target.origin)
-        attempt.is_safe, attempt.status = False, None
+        attempt.is_same_origin = bool(hop and hop.origin == attempt.target.origin)
+        attempt.is_past_middlewares, attempt.status = False, None
         task = Task(self._crawler.engine.download_async(request))
         while not task.done.fired:
             await self._lifetime.wait(task.done, attempt.target.policy.fetch_timeout)
             if self._lifetime.closing:
                 raise Interrupted
-            if not (task.done.fired or attempt.is_safe or Slots(self._crawler).holds(request)):
+            if not (task.done.fired or attempt.is_past_middlewares or self._slots.holds(request)):
                 raise RuntimeError(
                     "a downloader middleware held the request for longer than REP_FETCH_TIMEOUT;"
                     " any request that it makes for robots.txt's sake needs dont_obey_robotstxt"

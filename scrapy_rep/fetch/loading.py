@@ -5,29 +5,30 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from time import monotonic, time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from scrapy import Request
-from scrapy.crawler import Crawler
+from scrapy.http import TextResponse
 
-from ..audit.recorder import Recorder
-from ..driver import Driver
+from ..compat.engine import ROBOTS_PARSED
 from ..errors import Interrupted
-from ..lifetime import Lifetime, Threads
-from ..log import Report
+from ..lifetime import Threads
 from ..pacing.origins import Origin
+from ..parser import RepRobotParser
 from ..policy.ai_crawlers import ban_that_misses_us
 from ..policy.judgement import Judged, judge
-from ..policy.outcome import MAX_BLIP_WAIT, Answer, Outcome, doubled
+from ..policy.outcome import MAX_BLIP_WAIT, Answer, Document, Outcome, doubled
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target
 from ..protocol.lines import Line
 from ..protocol.rules import Verdict
-from ..sharing.documents import SharedFetcher
-from ..targets import Targets
-from .changes import Changes
-from .fetcher import Errand
+from ..signals import robots_changed
+from .fetcher import FetchSpec
+from .route import Route
 from .site import Copy, Site
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 
@@ -36,7 +37,19 @@ _BEFORE_AN_OLD_COPY = 3.0
 """Seconds of retrying before a stored copy stands. It may be weeks old."""
 
 
-OnLoad = Callable[[Site, Answer, Request], Awaitable[None]]
+OnStale = Callable[[Answer], Awaitable[None]]
+
+
+class Source(Protocol):
+    """Where documents come from, if not straight from their sites."""
+
+    async def fetch(
+        self, target: Target, route: Route, spec: FetchSpec, on_stale: OnStale, *, fresh: bool
+    ) -> Answer:
+        """*on_stale* gets a copy that is past its lifetime, before the site is asked."""
+
+    async def seen_before(self, target: Target, answer: Answer) -> Answer | None:
+        """Note that this robot has seen *answer*. Return the version before, if that is another."""
 
 
 class Load(NamedTuple):
@@ -44,7 +57,7 @@ class Load(NamedTuple):
     site: Site
     copy: Copy
     target: Target
-    errand: Errand
+    spec: FetchSpec
     request: Request
     """The first that waits for it."""
     is_patient: bool
@@ -59,37 +72,20 @@ class _Reading(NamedTuple):
 
 
 class Loader:
-    def __init__(
-        self,
-        crawler: Crawler,
-        source: SharedFetcher,
-        changes: Changes,
-        driver: Driver,
-        targets: Targets,
-        lifetime: Lifetime,
-        report: Report,
-        recorder: Recorder | None,
-        on_load: OnLoad,
-    ) -> None:
-        self._recorder = recorder
-        self._source, self._driver, self._frontier = source, driver, driver.frontier
-        self._targets, self._lifetime, self._report = targets, lifetime, report
-        self._on_load, self._changes = on_load, changes
-        self._reader, self._started = Threads(lifetime), monotonic()
-        retries = crawler.settings.getbool("RETRY_ENABLED")
-        self._scrapys_retries = crawler.settings.getint("RETRY_TIMES") if retries else 0
+    def __init__(self, run: "Runtime") -> None:
+        self.source: Source | None = None
+        self._run, self._pacer, self._events = run, run.pacer, run.events
+        self._targets, self._lifetime, self._report = run.targets, run.lifetime, run.report
+        self._reader, self._started = Threads(run.lifetime), monotonic()
+        retries = run.crawler.settings.getbool("RETRY_ENABLED")
+        self._scrapys_retries = run.crawler.settings.getint("RETRY_TIMES") if retries else 0
 
-    def set_floor(
-        self, origin: Origin | None, judged: Judged, visited_at: float | None = None
-    ) -> None:
-        assert origin and judged.decision and judged.snapshot
-        delay = None if judged.policy.dry_run else judged.decision.delay
-        if delay or visited_at is not None or origin.host in self._frontier.turns.hosts:
-            group, seconds = (
-                judged.snapshot.robots.name_for(judged.robot),
-                delay.seconds if delay else 0.0,
-            )
-            self._driver.tell(self._frontier.delay_known, origin, group, seconds, visited_at)
+    def set_floor(self, target: Target, judged: Judged, fetched_at: float | None = None) -> None:
+        assert judged.decision and judged.snapshot
+        if not judged.policy.dry_run:
+            group, delay = judged.snapshot.robots.name_for(judged.robot), judged.decision.delay
+            seconds = delay.seconds if delay else 0.0
+            self._pacer.hosts.set_floor(target.host, target.origin, group, seconds, fetched_at)
 
     async def run(self, load: Load) -> None:
         origin, site, copy, target = load[:4]
@@ -112,16 +108,19 @@ class Loader:
                 other.is_used = other is not copy and (other.is_used or origin.is_used)
                 if other.has_crashed:
                     site.policy = replace(target.policy, on_unreachable="refuse")
-            self._driver.tell(self._frontier.rules_known, origin, site.weight)
+            self._pacer.origins.loaded(origin, site.weight)
+            if self._pacer.origins.has_overflowed:
+                self._report.advise_on_cache_size(self._pacer.origins.size)
 
     async def _load(self, load: Load) -> None:
         site, copy, target = load[1:4]
         stale: list[_Reading] = []
         if copy is site.rules:
-            self._driver.inherit_pace(target)
+            self._events.loading.send(target)
         reading = await self._read(load, await self._fetch(load, stale))
         before = None if reading.answer.replayed else copy.snapshot
-        seen = copy is site.rules and await self._changes.seen_before(target, reading.answer)
+        source = self.source if copy is site.rules else None
+        seen = source and await source.seen_before(target, reading.answer)
         if seen and (stale or not before):
             before = (await self._read(load, seen)).snapshot
         if copy.store(reading.snapshot, reading.answer, target.policy, monotonic()):
@@ -151,31 +150,60 @@ class Loader:
             stale.append(reading)
             self._record(load, reading)
             if reading.judged:
-                self.set_floor(load.origin, reading.judged, monotonic() - answer.age)
+                self.set_floor(load.target, reading.judged, monotonic() - answer.age)
 
     def _record(self, load: Load, reading: _Reading) -> None:
-        if self._recorder:
-            self._recorder.adopted(load.site.origin, reading.answer, reading.snapshot)
+        self._events.adopted.send(load.site.origin, reading.answer, reading.snapshot)
 
     async def _announce(self, load: Load, reading: _Reading, before: Snapshot | None) -> None:
-        origin, site, copy, _, _, request, _ = load
+        _, site, copy, target, _, request, _ = load
         answer, snapshot, judged, voided, ai_ban = reading
         visited_at = -inf if answer.replayed else monotonic() - answer.age
         if judged:
             site.tdmrep_ban = None
+            if snapshot.robots.clean_params or site.policy.prefer_host:
+                self._run.add_rewriter()
             if copy.is_good:
-                self.set_floor(origin, judged, visited_at)
+                self.set_floor(target, judged, visited_at)
             if answer.replayed:
-                self._driver.tell(self._frontier.replayed, origin, monotonic() - self._started)
+                self._pacer.hosts.note_earlier_run(target.host, self._started)
             if before:
-                self._changes.tell(site, before, judged)
+                self._tell_of_change(site, before, judged)
         site.report.loaded(answer, snapshot, voided)
         if ai_ban:
             site.report.bans_ai_crawler(ai_ban)
-        await self._on_load(site, answer, request)
+        self._events.loaded.send(site, answer)
+        if answer.document is Document.ROBOTS:
+            site.project_parser = self._run.dry_run.parse(answer) if site.policy.dry_run else None
+            if ROBOTS_PARSED and not answer.error:
+                await self._send_robots_parsed(site, answer, request)
+
+    async def _send_robots_parsed(self, site: Site, answer: Answer, page: Request) -> None:
+        """The answer may come from a store, so the response is made anew."""
+        request = Request(answer.url, meta={"is_robotstxt_request": True})
+        response = TextResponse(
+            answer.url, status=answer.status, body=answer.body, encoding="utf-8", request=request
+        )
+        parser = site.project_parser or RepRobotParser(site.robots, self._run.policies)
+        await self._run.crawler.signals.send_catch_log_async(
+            ROBOTS_PARSED, robotparser=parser, request=page, response=response
+        )
+
+    def _tell_of_change(self, site: Site, before: Snapshot, now: Judged) -> None:
+        from ..policy.changes import change_for
+
+        assert now.snapshot
+        old, new = before.robots, now.snapshot.robots
+        are_answers = {before.access, now.snapshot.access} <= {Access.RULES, Access.ABSENT}
+        if not are_answers or before.sha256 == now.snapshot.sha256:
+            return
+        if change := change_for(old, new, now.robot, now.policy):
+            site.report.changed(change)
+            send = self._run.crawler.signals.send_catch_log
+            send(robots_changed, origin=site.origin, old=old, new=new)
 
     async def _fetch(self, load: Load, stale: list[_Reading]) -> Answer:
-        origin, _, copy, target, errand, _, is_patient = load
+        origin, _, copy, target, spec, _, is_patient = load
         assert copy.routes
         # Only the first load is worth a long wait: after it there is an answer to give.
         patience = target.policy.unreachable_wait if is_patient and not copy.snapshot else 0
@@ -183,8 +211,11 @@ class Loader:
         fresh, failures, failed_at = bool(copy.snapshot or copy.replay), 0, inf
         while True:
             route = copy.routes.next()
-            on_stale = partial(self._fall_back_on, load, stale)
-            answer = await self._source.fetch(target, route, errand, on_stale, fresh=fresh)
+            if self.source:
+                on_stale = partial(self._fall_back_on, load, stale)
+                answer = await self.source.fetch(target, route, spec, on_stale, fresh=fresh)
+            else:
+                answer = await self._run.fetcher.fetch(target, route, spec, fresh=fresh)
             failures, failed_at = failures + 1, min(failed_at, monotonic())
             if answer.outcome not in limits or self._lifetime.closing:
                 return answer
@@ -197,7 +228,7 @@ class Loader:
             if left <= (asked := answer.retry_after or 0):
                 return answer
             if route.meta.get("proxy"):
-                self._driver.tell(self._frontier.sample, origin)
+                self._pacer.let_more_out(origin)
             pause = max(doubled(FIRST_RETRY, failures, MAX_RETRY), asked)
             await self._lifetime.wait(timeout=min(pause, left))
             if self._lifetime.closing:

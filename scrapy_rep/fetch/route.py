@@ -7,12 +7,22 @@ from scrapy import Request
 
 MAX_ROUTES = 32
 
+_LOGIN_META = ("http_user", "http_pass", "http_auth_domain")
+
+
+def has_credentials(page: Request) -> bool:
+    """Those of a request for Splash are for the Splash server."""
+    has_any = "Authorization" in page.headers or "http_user" in page.meta
+    return has_any and "splash" not in page.meta
+
 
 @dataclass(frozen=True, slots=True)
 class Route:
     headers: dict[str, bytes | None] = field(default_factory=dict)
     meta: dict[str, Any] = field(default_factory=dict)
     via_splash: bool = False
+    login: "Route | None" = None
+    """The same with the page's own credentials, for a robots.txt that answers 401."""
 
     @classmethod
     def of(cls, page: Request, user_agent: str, meta_keys: tuple[str, ...]) -> "Route":
@@ -26,7 +36,13 @@ class Route:
             if "Proxy-Authorization" in page.headers:
                 headers["Proxy-Authorization"] = page.headers["Proxy-Authorization"]
         meta = {key: page.meta[key] for key in meta_keys if key in page.meta}
-        return cls(headers, meta, "splash" in page.meta)
+        login = None
+        if has_credentials(page):
+            login_meta = {key: page.meta[key] for key in _LOGIN_META if key in page.meta}
+            value = page.headers.get("Authorization")
+            login_headers = {"Authorization": value} if value else {}
+            login = cls(headers | login_headers, meta | login_meta)
+        return cls(headers, meta, "splash" in page.meta, login)
 
     @property
     def proxy(self) -> tuple[object, object]:

@@ -5,7 +5,7 @@ from math import inf
 from scrapy.robotstxt import RobotParser
 
 from ..log import Report
-from ..policy.judgement import needs_tdmrep
+from ..policy.judgement import Judged, needs_tdmrep
 from ..policy.outcome import Answer, Document, Outcome, doubled, lifetime
 from ..policy.settings import Policy
 from ..policy.snapshot import NO_RULES, Access, Snapshot
@@ -24,6 +24,7 @@ class Copy:
         "expires_at",
         "failures",
         "has_crashed",
+        "has_tried_credentials",
         "is_used",
         "may_recover",
         "replay",
@@ -40,10 +41,11 @@ class Copy:
         self.failures = 0
         self.may_recover = False
         """Its last failure was of a kind that passes."""
+        self.has_tried_credentials = False
         self.has_crashed = False
         """Its last load ended in an error of ours."""
         self.is_used = False
-        """It had decided a request when the load of another document made the origin forget so."""
+        """Saves ``Origin.is_used``, which is reset when the origin's other document loads."""
         self.routes: Routes | None = None
         """Set while it loads."""
 
@@ -55,7 +57,7 @@ class Copy:
     def is_good(self) -> bool:
         return self.snapshot is not None and self.snapshot.access is not Access.UNREACHABLE
 
-    def disown(self, snapshot: Snapshot | None) -> bool:
+    def discard_cached_copy(self, snapshot: Snapshot | None) -> bool:
         """Whether a page that was taken to be in the HTTP cache is about to go out after all."""
         if not snapshot or snapshot is not self.replay or snapshot is self.snapshot:
             return False
@@ -104,6 +106,11 @@ class Site:
     @property
     def copies(self) -> tuple[Copy, ...]:
         return (self.rules, self.tdmrep) if self.tdmrep else (self.rules,)
+
+    def discard_cached_copies(self, judged: Judged) -> bool:
+        if self.rules.replay and self.rules.discard_cached_copy(judged.snapshot):
+            return True
+        return bool(self.tdmrep and self.tdmrep.discard_cached_copy(judged.tdmrep))
 
     @property
     def robots(self) -> RobotsTxt:

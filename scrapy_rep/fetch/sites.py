@@ -1,49 +1,41 @@
 """Finds the documents to judge a request by, and has those loaded that are missing or old."""
 
 from dataclasses import replace
+from math import inf
 from time import monotonic, time
+from typing import TYPE_CHECKING
 
 from scrapy import Request
 
-from ..compat.engine import ATTEMPT, Engine
-from ..driver import Driver, RequestTicket
 from ..errors import Interrupted
-from ..lifetime import Lifetime
-from ..log import Report
-from ..pacing.ticket import REQUEUED
-from ..policy.judgement import BANS, Decision, Judged, is_robots_txt, judge, judge_errand
+from ..policy.judgement import BANS, Decision, Judged, is_robots_txt, judge, judge_auxiliary_fetch
 from ..policy.outcome import Document
 from ..policy.settings import Policy
 from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
-from ..targets import Targets, page_url
-from .fetcher import FOR_ROBOTS, Errand
-from .loading import Load, Loader
-from .route import Routes
+from ..targets import page_url
+from ..ticket import ATTEMPT, RequestTicket
+from .fetcher import FOR_ROBOTS, FetchSpec
+from .loading import Load
+from .route import Routes, has_credentials
 from .site import Copy, Site
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 Found = tuple[Site, Snapshot | None, Snapshot | None]
 """The site, its robots.txt, and its tdmrep.json where that bears on the request."""
 
 
 class Sites:
-    def __init__(
-        self,
-        loader: Loader,
-        driver: Driver,
-        engine: Engine,
-        targets: Targets,
-        lifetime: Lifetime,
-        report: Report,
-    ) -> None:
-        self._loader, self._driver, self._engine = loader, driver, engine
-        self._targets, self._lifetime, self._report = targets, lifetime, report
-        self._frontier = driver.frontier
-        self.set_floor = loader.set_floor
+    def __init__(self, run: "Runtime") -> None:
+        self._run, self._loader, self._pacer = run, run.loader, run.pacer
+        self._engine, self._targets, self._lifetime = run.engine, run.targets, run.lifetime
+        self.set_floor = run.loader.set_floor
 
     def peek(self, url: str) -> Site | None:
         target = self._targets.of_url(url)
-        origin = self._frontier.origins.by_name.get(target.origin) if target else None
+        origin = self._pacer.origins.by_name.get(target.origin) if target else None
         return origin.site if origin else None
 
     def find(
@@ -52,28 +44,31 @@ class Sites:
         """Return what to judge by. With no rules, the ticket has been made to wait."""
         origin = ticket.origin
         assert origin
-        site: Site = origin.site or Site(ticket.target, self._report)
+        site: Site = origin.site or Site(ticket.target, self._run.report)
         origin.site = site
         other = site.tdmrep if is_page else None
-        rules, replay = self._at_hand(site.rules), site.rules.replay
+        rules, replay = self._current_snapshot(site.rules), site.rules.replay
+        is_locked = rules and rules.status == 401 and not site.rules.has_tried_credentials
+        if is_locked and has_credentials(ticket.request):
+            site.rules.snapshot, site.rules.expires_at, rules = None, -inf, None
         # What a replay refuses depends on the recorded tdmrep.json too, so that comes first.
         if not rules and replay and other and not (other.snapshot or other.replay):
             is_wanted = self._is_worth_asking(ticket, site, replay, now)
-            if is_wanted and not self._find(ticket, other, replay, None, any_copy):
+            if is_wanted and not self._get_or_load(ticket, other, replay, None, any_copy):
                 return site, None, None
         recorded = other.replay if other else None
-        rules = rules or self._find(ticket, site.rules, replay, recorded, any_copy)
+        rules = rules or self._get_or_load(ticket, site.rules, replay, recorded, any_copy)
         if not (rules and other):
             return site, rules, None
-        if tdmrep := self._at_hand(other):
+        if tdmrep := self._current_snapshot(other):
             return site, rules, tdmrep
         if not self._is_worth_asking(ticket, site, rules, now):
             return site, rules, other.snapshot if other.is_good else None
-        tdmrep = self._find(ticket, other, rules, other.replay, any_copy)
+        tdmrep = self._get_or_load(ticket, other, rules, other.replay, any_copy)
         return site, tdmrep and rules, tdmrep
 
     @staticmethod
-    def _at_hand(copy: Copy) -> Snapshot | None:
+    def _current_snapshot(copy: Copy) -> Snapshot | None:
         is_current = not copy.routes and monotonic() < copy.expires_at
         is_only = not copy.replay or copy.replay is copy.snapshot
         return copy.snapshot if is_current and is_only else None
@@ -90,15 +85,15 @@ class Sites:
         is_closed = page.opens_in and not (policy.dry_run or self.replays(request, rules, policy))
         if is_closed or (page.reason and not page.opens_in):
             return False
-        errand = judge_errand(rules, policy, site.origin + Document.TDMREP.path, robot, now)
-        if errand.reason in BANS:
+        spec = judge_auxiliary_fetch(rules, policy, site.origin + Document.TDMREP.path, robot, now)
+        if spec.reason in BANS:
             site.tdmrep_ban = robot
             site.report.without_tdmrep("robots.txt bans tdmrep.json")
             return False
-        self.set_floor(ticket.origin, Judged(policy, robot, rules, errand))
+        self.set_floor(ticket.target, Judged(policy, robot, rules, spec))
         return True
 
-    def _find(
+    def _get_or_load(
         self,
         ticket: RequestTicket,
         copy: Copy,
@@ -125,19 +120,19 @@ class Sites:
                 return replay
         is_starting = is_due and not copy.routes and not self._lifetime.closing
         if is_starting:
-            copy.routes = Routes()
-            self._driver.tell(self._frontier.loading, origin)
+            copy.routes, copy.has_tried_credentials = Routes(), has_credentials(request)
+            self._pacer.origins.loading(origin)
         if copy.routes:
             hop = request.meta.get(ATTEMPT)  # of tdmrep.json, which goes its page's way
             copy.routes.offer(hop.route if hop else self._targets.route(request, target.policy))
         if is_starting:
-            errand = FOR_ROBOTS if copy is site.rules else Errand(copy.document, self._judge_hop)
-            load = Load(origin, site, copy, target, errand, request, not is_banned)
+            spec = FOR_ROBOTS if copy is site.rules else FetchSpec(copy.document, self._judge_hop)
+            load = Load(origin, site, copy, target, spec, request, not is_banned)
             self._lifetime.spawn(self._loader.run(load))
         # Once a refresh has failed, the good copy serves while it is tried again.
         if copy.snapshot and (not copy.routes or (copy.failures and copy.is_good)):
             return copy.snapshot
-        self._driver.tell(self._frontier.await_rules, ticket)
+        self._pacer.wait_for_rules(ticket)
         return None
 
     async def _judge_hop(self, hop: Request, target: Target) -> Judged:
@@ -145,7 +140,9 @@ class Sites:
         policy, robot = site.policy, self._targets.robot(hop, site.policy)
         if policy.dry_run or self._engine.is_in_http_cache(hop):
             policy = replace(policy, visit_time="ignore")
-        return Judged(policy, robot, rules, judge_errand(rules, policy, hop.url, robot, time()))
+        return Judged(
+            policy, robot, rules, judge_auxiliary_fetch(rules, policy, hop.url, robot, time())
+        )
 
     def _decide(
         self, request: Request, rules: Snapshot, policy: Policy, tdmrep: Snapshot | None = None
@@ -168,14 +165,17 @@ class Sites:
         self, request: Request, target: Target, any_copy: bool, is_page: bool
     ) -> tuple[Site, Snapshot, Snapshot | None]:
         """The documents for a request that is not going to be sent as it stands."""
-        ticket = self._driver.arrive(request, target._replace(bypass=False))
+        ticket, origins = RequestTicket(request, target._replace(bypass=False)), self._pacer.origins
+        origin = ticket.origin = origins.use(target.origin, target.host)
         try:
             while True:
                 site, rules, tdmrep = self.find(ticket, time(), any_copy, is_page)
                 if rules:
+                    origin.is_used = True
                     return site, rules, tdmrep
-                if ticket.phase is REQUEUED:
+                if self._lifetime.closing:
                     raise Interrupted
-                await self._driver.resumed(ticket)
+                await self._run.wait(ticket)
         finally:
-            self._driver.finish(request)
+            self._pacer.waiting.withdraw(ticket)
+            origins.release(origin)

@@ -5,20 +5,24 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic, time
+from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.exceptions import StopDownload
 from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 
-from ..compat.engine import ATTEMPT, Download, Engine
+from ..compat.engine import Download
 from ..errors import Interrupted
-from ..lifetime import Event, Lifetime, Task
+from ..lifetime import Event, Task
 from ..policy.outcome import Document, Outcome, is_challenge, outcome
 from ..policy.targets import Target
+from ..ticket import ATTEMPT
 from .decompress import read_body
 from .route import Route
+
+if TYPE_CHECKING:
+    from ..runtime import Runtime
 
 MAX_AT_ONCE = 128
 """Fetches of robots.txt have places of their own, so hosts that hang take none from pages."""
@@ -38,12 +42,12 @@ class Attempt:
     seconds_left: float
     jar: CookieJar = field(default_factory=CookieJar)
     """What the redirects set. It never reaches the spider's jar."""
-    at_home: bool = True
+    is_same_origin: bool = True
     """This hop goes to the origin itself."""
     received: int = 0
     status: int | None = None
     """What the server answered to this hop, if it was asked."""
-    is_safe: bool = False
+    is_past_middlewares: bool = False
     """It is past the middlewares, where other limits apply."""
     failure: BaseException | None = None
     """The last error that was the site's or the network's."""
@@ -65,10 +69,8 @@ def challenges(response: Response) -> bool:
 
 
 class Transfers:
-    def __init__(self, crawler: Crawler, engine: Engine, lifetime: Lifetime) -> None:
-        self._signals = crawler.signals
-        self._engine = engine
-        self._lifetime = lifetime
+    def __init__(self, run: "Runtime") -> None:
+        self._signals, self._engine, self._lifetime = run.crawler.signals, run.engine, run.lifetime
         self._running = 0
         self._waiting: deque[Event] = deque()
 
@@ -77,7 +79,7 @@ class Transfers:
     ) -> Response:
         """Take a place, and have *paced* send the hop when the host's turn has come."""
         attempt: Attempt = request.meta[ATTEMPT]
-        attempt.is_safe = True
+        attempt.is_past_middlewares = True
         shared_pool = self._engine.connection_limit()
         if self._running >= min(max((shared_pool or 2 * MAX_AT_ONCE) // 2, 1), MAX_AT_ONCE):
             self._waiting.append(Event())
@@ -110,7 +112,7 @@ class Transfers:
         """Put a hop on the wire, and give the middlewares a plain body."""
         attempt: Attempt = request.meta[ATTEMPT]
         # With scrapy-splash the project's HTTP credentials are those of the Splash server.
-        if attempt.route.via_splash or not attempt.at_home:
+        if attempt.route.via_splash or not attempt.is_same_origin:
             request.headers.pop("Authorization", None)
             request.headers.pop("Cookie", None)
         if cookies := attempt.cookies(request.url):

@@ -1,204 +1,288 @@
-"""The requests that a worker has claimed and not yet begun, and the queues that wait for it."""
+"""Claims requests from Redis, and tells Redis when each of their queues has its next turn."""
 
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
 from time import monotonic
+from typing import NamedTuple
 
 from scrapy import Request
-from scrapy.crawler import Crawler
 
-from ..driver import RequestTicket
-from ..pacing.host import Host
-from ..pacing.ticket import ADMITTED, HELD, LEASED, PARKED, REQUEUED
-from ..requeue import filter_again
+from ..compat.slots import Slots
+from ..pacing.pacer import Pacer
+from ..policy.targets import Target
 from ..sharing.interface import Unavailable
-from ..stored_queue import StoredQueue
-from . import pace
-from .buffer import Buffer
-from .entries import Entries, queue_of
-from .queue_script import WITHHELD
-from .shared_queue import Entry, Filed, SharedQueue
-from .trials import GUILTY
+from ..ticket import filter_again
+from .shared_queue import WITHHELD, Codec, Entry, Filed, SharedQueue, queue_of
 
-MAX_CLAIMED = 2000
-"""Only hosts whose robots.txt hangs bring a worker anywhere near."""
-LONGEST_HOLD = 1.0
-"""A request that has to wait for longer than this goes back to Redis."""
+POLL = 0.1
+"""Seconds between looks at Redis. Fewer would find other workers' requests sooner, at more cost."""
+GUILTY = 4
+"""A request is set aside once this many workers have died while they had it."""
 
+_LEAD = 0.1
+"""A request is claimed up to this long before its turn, so that the claim is no part of the gap."""
+_SHORT_DELAY = 0.1
+"""Below this delay the next request is claimed at once. Changing workers would lengthen the gap."""
+_CROWDED = 0.75
+"""The share of ``CONCURRENT_REQUESTS`` that full download slots may take while other hosts wait."""
 _TAKEN_IN = 200
-_MAX_SKIPPED = 64
-_AVOIDED_FOR = 10.0
+"""Requests that one claim moves from scrapy-redis's own key to their queues."""
+_AVOIDED_FOR, _MAX_AVOIDED = 10.0, 64
+"""Of the queues that are left to other workers. Each one makes a claim a little slower."""
+
+
+class Claim(NamedTuple):
+    request: Request
+    entry: Entry
+    target: Target | None
+
+
+class _Withheld:
+    """A queue in Redis that waits for this worker to file it. The pacer's gate wakes it."""
+
+    size = inf
+    """Only Redis knows."""
+
+    def __init__(self, target: Target | None, on_wake: Callable[["_Withheld"], object]) -> None:
+        self.target, self.name, self._on_wake = target, queue_of(target), on_wake
+        self.renewed_at = monotonic()
+
+    def wake(self) -> None:
+        self._on_wake(self)
 
 
 class Claims:
     def __init__(
         self,
-        crawler: Crawler,
-        codec: Entries,
+        codec: Codec,
         shared: SharedQueue,
-        wake: Callable[[], object],
-        has_news: Callable[[], object],
+        pacer: Pacer | None,
+        look_in: Callable[[float], None],
     ) -> None:
-        self._codec, self._shared, self._wake, self._has_news = codec, shared, wake, has_news
-        self.buffer = Buffer(crawler)
-        self._frontier = self.buffer.frontier
-        self._batch = max((crawler.settings.getint("CONCURRENT_REQUESTS") or 32) // 2, 1)
-        self.entries: dict[Request, Entry] = {}
-        self.watched: dict[str, RequestTicket] = {}
-        """For a queue, the request whose way will tell when its next turn is."""
-        self._in_buffer: Counter[str] = Counter()
-        self._withheld: dict[str, float] = {}
-        """The queues that wait for this worker to file them, and since when."""
-        self._batches: set[str] = set()
-        """The free queues of which the buffer has enough."""
+        """There is no *pacer* with the middleware off. *look_in* asks for a look at Redis."""
+        self._codec, self._shared, self._pacer, self._look_in = codec, shared, pacer, look_in
+        self._slots = Slots(codec.crawler)
+        self._batch = max((codec.crawler.settings.getint("CONCURRENT_REQUESTS") or 32) // 2, 1)
+        self.ready: deque[Claim] = deque()
+        """The requests that are claimed, and that the engine has not asked for yet."""
+        self.has_found = False
+        """The last claim gave something, so another may."""
+        self._withheld: dict[str, _Withheld] = {}
+        self._to_review: list[_Withheld] = []
         self._avoided: dict[str, float] = {}
+        self._claim_at = 0.0
 
-    @property
-    def are_few(self) -> bool:
-        return self.buffer.ready_queues < 2 * self._batch
+    # Giving requests to the engine.
 
-    def next(self) -> tuple[Request, Entry] | None:
-        if not (request := self.buffer.pop()):
-            return None
-        entry, ticket = self.entries.pop(request), self.buffer.ticket_of(request)
-        self._unhold(entry)
-        if ticket and (entry.queue in self._withheld or ticket.host in self._frontier.turns.hosts):
-            self.watched[entry.queue] = ticket
-            self._has_news()
-        elif entry.queue in self._withheld:
-            self.file(entry.queue, pace.Next(Filed.FREE))
-        return request, entry
+    def next(self) -> Claim | None:
+        self.review()
+        claim = self._first_with_free_slot()
+        may_find = not self.ready or monotonic() >= self._claim_at or (self.has_found and not claim)
+        if may_find and len(self.ready) < 2 * self._batch:
+            self._claim()
+            claim = self._first_with_free_slot()
+        while claim := claim or self._first_unless_crowded():
+            self.ready.remove(claim)
+            if self._may_go(claim):
+                return claim
+            claim = self._first_with_free_slot()
+        return None
 
-    def avoid(self, queue: str) -> None:
-        self._avoided[queue] = monotonic() + _AVOIDED_FOR
-        if len(self._avoided) > _MAX_SKIPPED:
-            del self._avoided[next(iter(self._avoided))]
+    def _first_with_free_slot(self) -> Claim | None:
+        slots = self._slots
+        return next((it for it in self.ready if not slots.is_full(slots.key(it.request))), None)
 
-    def review(self) -> None:
-        self._avoided = {name: at for name, at in self._avoided.items() if at > monotonic()}
-        for queue in self.buffer.snoozed():
-            self._review(queue)
+    def _first_unless_crowded(self) -> Claim | None:
+        """A host whose turn comes should not have to wait for a place as well."""
+        waiting = self._pacer.waiting if self._pacer else None
+        others_wait = waiting and (waiting.lines or self._shared.status.turn_in < inf)
+        is_crowded = others_wait and waiting and waiting.has_taken(_CROWDED)
+        return self.ready[0] if self.ready and not is_crowded else None
 
-    def forget(self) -> None:
-        for request in self.buffer.drain():
-            self._unhold(self.entries.pop(request))
-        self._withheld.clear()
+    def _may_go(self, claim: Claim) -> bool:
+        """Redis cannot withhold an empty queue, and a free host may just have asked for a pause.
+        So a request can be claimed while another of its origin waits. It then stays in Redis.
+        """
+        name, target = claim.entry.queue, claim.target
+        is_gated = self._pacer and target and target[:2] in self._pacer.gates
+        if not (claim.entry.is_turn or is_gated):
+            return True
+        queue = self._withheld.get(name) or _Withheld(target, self._woken)
+        if self._is_held_back(queue):
+            self._unclaim(claim.entry)
+            self._withhold(queue)
+            return False
+        if claim.entry.is_turn:  # by the next review, the request has entered the downloader
+            self._withheld[name] = queue
+            queue.wake()
+        return True
 
-    def close(self) -> None:
-        self.report()
-        self.drain()
-        for queue in list(self._withheld):
-            self.file(queue, pace.Next(Filed.TURN))
+    # Claiming.
 
     def skipped(self) -> str:
-        return "\n".join([*self._batches, *self._avoided])
+        """The queues not to claim from, one a line."""
+        return "\n".join({*(claim.entry.queue for claim in self.ready), *self._avoided})
 
-    def room(self) -> tuple[int, int]:
-        """For new origins: beside other work, and instead of none."""
-        room = self._frontier.room_to_start() if len(self.entries) < MAX_CLAIMED / 2 else 0
-        room = min(room, self._batch)
-        return 0 if self._frontier.origins.is_full else room, room
+    def room(self, would_idle: bool) -> int:
+        """How many queues that nobody has begun may be claimed."""
+        room = self._pacer.origins.room_to_start(would_idle) if self._pacer else self._batch
+        return max(min(room, self._batch) - sum(it.entry.is_turn for it in self.ready), 0)
 
-    def claim(self) -> bool:
-        """Return whether anything came."""
-        shared = self._shared
-        if len(self.entries) >= MAX_CLAIMED or len(self._batches) >= _MAX_SKIPPED:
-            return False
-        try:
+    def _claim(self) -> None:
+        shared, self.has_found = self._shared, False
+        with suppress(Unavailable):
             if has_foreign := shared.status.foreign > 0:
                 self._sort(shared.take_in(_TAKEN_IN))
-            found = shared.claim(self._batch, *self.room(), self.skipped())
-        except Unavailable:
-            return False
-        self._accept(found)
-        return bool(found) or has_foreign
+            found = shared.claim(self._batch, self.room(False), self.room(True), self.skipped())
+            self.has_found = bool(found) or has_foreign
+            self._accept(found)
+        self._claim_at = monotonic() + POLL
+        self.expect_turn(shared.status.turn_in)
 
-    def _sort(self, found: Iterable[Entry]) -> None:
-        for entry in found:
-            if request := self._codec.request(entry):
-                target = self._codec.targets.of(request)
-                entry = entry._replace(queue=queue_of(target), priority=request.priority)
-                self._shared.push(entry, pace.when_filled(self._frontier, target))
-                self._shared.done(entry)
+    def expect_turn(self, seconds: float) -> None:
+        self._claim_at = min(self._claim_at, monotonic() + seconds)
+        if seconds > 0:
+            self._look_in(seconds)
 
     def _accept(self, found: list[Entry]) -> None:
         for entry in found:
             request = self._codec.request(entry)
+            target = self._codec.targets.of(request) if request else None
             if request and entry.deaths >= GUILTY:
                 why = f"was under way at the death of {entry.deaths} workers, at the last two alone"
                 self._codec.set_aside(entry, why, request)
-            elif request and entry.queue == queue_of(self._codec.targets.of(request)):
-                if entry.is_turn:
-                    self._withheld[entry.queue] = monotonic()
-                self.hold(request, entry)
+            elif request and entry.queue == queue_of(target):
+                claim = Claim(request, entry, target)
+                is_urgent = entry.is_turn and all(
+                    it.entry.queue != entry.queue for it in self.ready
+                )
+                (self.ready.appendleft if is_urgent else self.ready.append)(claim)
                 continue
-            elif request:
+            elif request:  # its producer had other settings, or had not sorted it
                 self._sort([entry])
             if entry.is_turn:
-                self.file(entry.queue, pace.Next(Filed.TURN))
+                self.file(entry.queue, Filed.TURN)
 
-    def hold(self, request: Request, entry: Entry) -> None:
-        self.entries[request] = entry
-        self._in_buffer[entry.queue] += 1
-        if entry.queue not in self._withheld:
-            self._batches.add(entry.queue)
-        self.buffer.push(request)
+    def _sort(self, found: Iterable[Entry]) -> None:
+        """Move each entry to the queue of its origin."""
+        for entry in found:
+            if request := self._codec.request(entry):
+                target = self._codec.targets.of(request)
+                moved = entry._replace(queue=queue_of(target), priority=request.priority)
+                self._shared.push(moved, self.filing_of(target))
+                self._shared.done(entry)
 
-    def _unhold(self, entry: Entry) -> None:
-        self._in_buffer[entry.queue] -= 1
-        if not self._in_buffer[entry.queue]:
-            del self._in_buffer[entry.queue]
-            self._batches.discard(entry.queue)
+    # Withholding and filing queues.
 
-    def report(self) -> None:
-        for queue, ticket in list(self.watched.items()):
-            if ticket.phase in (LEASED, PARKED, REQUEUED):
+    def _is_held_back(self, queue: _Withheld) -> bool:
+        pacer, target = self._pacer, queue.target
+        return bool(pacer and target and pacer.holds_back(target[:2], queue, False))
+
+    def _withhold(self, queue: _Withheld) -> None:
+        self._withheld[queue.name], queue.renewed_at = queue, monotonic()
+        self._shared.file(queue.name, Filed.TURN, WITHHELD)
+
+    def _woken(self, queue: _Withheld) -> None:
+        self._to_review.append(queue)
+        self._look_in(POLL / 5)  # an engine that is full does not call next()
+
+    def review(self) -> None:
+        """File the queues whose requests have been admitted, or have ended."""
+        queues, self._to_review = self._to_review, []
+        for queue in queues:
+            if self._withheld.get(queue.name) is not queue:
                 continue
-            del self.watched[queue]
-            has_gone = bool(ticket.sent) or ticket.phase in (ADMITTED, HELD)
-            where = pace.after(self._frontier, ticket, has_gone)
-            if where.filed is Filed.TURN and queue in self._in_buffer:
+            self._count_as_starting(queue.target)
+            if not (self._is_held_back(queue) or self._take_more(queue)):
+                self._file_by_pace(queue)
+
+    def _count_as_starting(self, target: Target | None) -> None:
+        """Its robots.txt is asked for only after the engine has taken all that it can."""
+        if self._pacer and target and not target.bypass:
+            origin = self._pacer.origins.by_name.get(target.origin)
+            if origin and not self._pacer.origins.is_begun(origin):
+                self._pacer.origins.start(origin)
+
+    def _take_more(self, queue: _Withheld) -> bool:
+        """A gate lets several requests out to probe an outage, or to try their proxies."""
+        pacer, found = self._pacer, []
+        gate = pacer.gates.get(queue.target[:2]) if pacer and queue.target else None
+        if pacer and gate and gate.out and (room := pacer.allowance(gate) - gate.out) < inf:
+            with suppress(Unavailable):
+                found = self._shared.take(queue.name, int(min(room, self._batch)))
+        if found:  # the last of them brings the next review
+            del self._withheld[queue.name]
+            self._accept([*found[:-1], found[-1]._replace(is_turn=True)])
+        return bool(found)
+
+    def _file_by_pace(self, queue: _Withheld) -> None:
+        pacer, target, seconds = self._pacer, queue.target, 0.0
+        host = pacer.hosts.find(target.host) if pacer and target else None
+        if host and host.floor >= _SHORT_DELAY:
+            since_sent = 0 if host.turn else monotonic() - host.gaps.sent_at
+            seconds = host.floor - min(host.floor / 10, _LEAD) - since_sent
+        self.file(queue.name, Filed.TURN if self._is_paced(target) else Filed.FREE, seconds)
+
+    def _is_paced(self, target: Target | None) -> bool:
+        if not (self._pacer and target):
+            return False
+        return target.origin in self._pacer.servers.by_name or bool(
+            self._pacer.hosts.find(target.host)
+        )
+
+    def filing_of(self, target: Target | None) -> Filed:
+        """For a queue that was empty until now."""
+        if self._pacer and target and not target.bypass:
+            origin = self._pacer.origins.by_name.get(target.origin)
+            if not (origin and origin.rules_bytes):
+                return Filed.NEW
+        return Filed.TURN if self._is_paced(target) else Filed.FREE
+
+    def file(self, name: str, filed: Filed, seconds: float = 0.0) -> None:
+        self._withheld.pop(name, None)
+        self._shared.file(name, filed, seconds)
+        if filed is Filed.TURN:
+            self.expect_turn(seconds)
+
+    def renew(self) -> None:
+        now = monotonic()
+        self._avoided = {name: until for name, until in self._avoided.items() if until > now}
+        for queue in self._withheld.values():
+            if now > queue.renewed_at + WITHHELD / 2:
                 self._withhold(queue)
-            elif where.filed is Filed.TURN or queue in self._withheld:
-                self.file(queue, where)
 
-    def _withhold(self, queue: str) -> None:
-        self._batches.discard(queue)
-        if monotonic() > self._withheld.get(queue, -inf) + WITHHELD / 2:
-            self._shared.file(queue, Filed.TURN, WITHHELD)
-            self._withheld[queue] = monotonic()
+    # Giving requests back.
 
-    def _review(self, snoozed: StoredQueue) -> None:
-        queue, line = queue_of(snoozed.target), snoozed.line
-        if (wait := pace.least_wait(snoozed)) > LONGEST_HOLD:
-            self.drain(snoozed)
-            self.file(queue, pace.Next(Filed.TURN, wait))
-            return
-        if not isinstance(line, Host) or pace.slow_host(self._frontier, snoozed.host):
-            self._withhold(queue)
-        origin, more = snoozed.origin, []
-        if origin and origin.samples and self._in_buffer[queue] < 2 * origin.samples:
-            more = self._shared.take(queue, 0, origin.samples)  # to show their proxies
-        self._accept(more)
-        if more:
-            self._wake()
-
-    def drain(self, queue: StoredQueue | None = None) -> None:
-        for request in self.buffer.drain(queue):
-            entry = self.entries.pop(request)
-            self._unhold(entry)
-            self.give_back(request, entry)
-
-    def give_back(self, request: Request, entry: Entry) -> None:
-        filter_again(request)
-        with suppress(Exception):  # a middleware may have put anything in its meta
-            entry = entry._replace(value=self._codec.value(request))
+    def _unclaim(self, entry: Entry) -> None:
+        """It keeps its place in its queue."""
         self._shared.push(entry, Filed.TURN)
         self._shared.done(entry)
 
-    def file(self, queue: str, where: pace.Next) -> None:
-        self._withheld.pop(queue, None)
-        self._shared.file(queue, *where)
-        self._has_news()
+    def give_back(self, request: Request, entry: Entry) -> None:
+        """For a request that the engine has had."""
+        filter_again(request)
+        with suppress(Exception):  # a middleware may have put anything in its meta
+            entry = entry._replace(value=self._codec.value(request))
+        self._unclaim(entry)
+
+    def abandon(self, name: str, avoid: bool) -> None:
+        """Stop working on a queue. With *avoid*, leave it to other workers for a while."""
+        self._withheld.pop(name, None)
+        for claim in [claim for claim in self.ready if claim.entry.queue == name]:
+            self.ready.remove(claim)
+            self._unclaim(claim.entry)
+        if avoid:
+            self._avoided[name] = monotonic() + _AVOIDED_FOR
+            if len(self._avoided) > _MAX_AVOIDED:
+                del self._avoided[next(iter(self._avoided))]
+
+    def forget(self) -> None:
+        self.ready.clear()
+        self._withheld.clear()
+
+    def close(self) -> None:
+        """The claimed requests need nothing here: they return when the worker leaves."""
+        for queue in list(self._withheld.values()):
+            self._file_by_pace(queue)

@@ -1,14 +1,15 @@
-"""The queue as scrapy-redis's scheduler sees it."""
+"""The queue as scrapy-redis's scheduler sees it, and as a script that fills it does."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from scrapy import Request, Spider
 
 from ..compat.scheduler import is_opening
-from .entries import Entries
-from .feeder import Feeder
-from .shared_queue import SharedQueue
+from ..sharing.interface import Unavailable
+from .shared_queue import Codec, Filed, SharedQueue
 from .worker import Worker
 
 
@@ -28,8 +29,8 @@ class RepRedisQueue:
         self.server, self.spider, self.serializer = server, spider, serializer
         self.key = key % {"spider": spider.name}
         shared = SharedQueue(server, self.key)
-        entries = Entries(shared, spider, serializer)
-        self._user = (Worker if is_opening(entries.crawler) else Feeder)(entries, shared)
+        codec = Codec(shared, spider, serializer)
+        self._user = (Worker if is_opening(codec.crawler) else Feeder)(codec, shared)
 
     def push(self, request: Request) -> None:
         self._user.push(request)
@@ -43,3 +44,48 @@ class RepRedisQueue:
 
     def __len__(self) -> int:
         return self._user.size()
+
+
+class Feeder:
+    """The queue outside a crawl."""
+
+    def __init__(self, codec: Codec, shared: SharedQueue) -> None:
+        self._codec, self._shared = codec, shared
+
+    @contextmanager
+    def _at_once(self) -> Iterator[SharedQueue]:
+        """Nothing is kept for later: a failure is the caller's to see, as the client raised it."""
+        try:
+            yield self._shared
+        except Unavailable as lost:
+            raise lost.__cause__ or lost from None
+        finally:
+            self._shared.error = None
+            self._shared.unsent.clear()
+
+    def push(self, request: Request) -> None:
+        with self._at_once() as shared:
+            shared.push(self._codec.entry(request), Filed.NEW)
+            shared.flush()
+
+    def pop(self) -> Request | None:
+        request = None
+        with self._at_once() as shared:
+            while not request and (found := shared.claim(1, 0, 1, "") or shared.take_in(1)):
+                for other in found[1:]:
+                    shared.push(other, Filed.FREE)
+                request = self._codec.request(found[0])
+                for entry in found:
+                    shared.file(entry.queue, Filed.FREE)
+                    shared.done(entry)
+                shared.ask("leave")
+        return request
+
+    def clear(self) -> None:
+        with self._at_once() as shared:
+            shared.clear()
+
+    def size(self) -> int:
+        with self._at_once() as shared:
+            status = shared.look()
+        return status.queued + status.foreign

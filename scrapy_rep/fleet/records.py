@@ -1,116 +1,109 @@
-"""What workers keep beside the queue: of sites that are put off, and of clean URLs."""
+"""What the workers remember together, beside the queue: deferred sites, and clean URLs."""
 
 import json
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from scrapy import Request
 
-from ..cleanparam.fates import Fate
-from ..cleanparam.news import News
-from ..deferring.keeper import PutOff, Waiting
-from ..driver import RequestTicket
+from ..cleanparam.outcomes import OnOutcome, OutcomeExchange, UrlOutcome
+from ..deferral import Deferred, Why
 from ..sharing.interface import Unavailable
-from .entries import Entries, queue_of
-from .pace import Next
-from .shared_queue import Entry, Filed, SharedQueue, text
+from ..ticket import RequestTicket
+from .shared_queue import Codec, Entry, Filed, SharedQueue, text
 
-if TYPE_CHECKING:
-    from .worker import Worker
+_TELL_AGAIN, _REMEMBERED = 5.0, 10_000
+"""Redis hears of an origin's pages only once in that many seconds, for up to that many origins."""
+_WORKERS_TO_FAIL = 3
+"""Once this many have failed to get a robots.txt, the fault is taken to be the site's."""
 
-_REMEMBERED = 10_000
-_TELL_AGAIN = 5.0
-_OPINIONS = 3
-
-
-class _Records:
-    def __init__(self, worker: "Worker", shared: SharedQueue, entries: Entries) -> None:
-        self._worker, self._shared, self._entries = worker, shared, entries
-
-    def _read(self, *command: Any) -> Any:
-        with suppress(Unavailable):
-            return self._shared.ask("command", *command)
+SendBack = Callable[[Request, Filed, float], str | None]
+"""Has a request go back to Redis, and its queue filed. Returns the queue, if it came from one."""
 
 
-class FleetKeeper(_Records):
-    """A run of the fleet lasts from its first worker's start to its last one's end."""
+def _read(shared: SharedQueue, *command: Any) -> Any:
+    with suppress(Unavailable):
+        return shared.ask("command", *command)
+
+
+class FleetKeeper:
+    """A ``deferral.Keeper``. A run lasts from the first worker's start to the last one's end."""
 
     place = "Redis"
 
-    def __init__(self, worker: "Worker", shared: SharedQueue, entries: Entries) -> None:
-        super().__init__(worker, shared, entries)
-        self._told: dict[str, float] = {}
+    def __init__(self, shared: SharedQueue, send_back: SendBack, lasts: bool) -> None:
+        self._shared, self._send_back, self.lasts = shared, send_back, lasts
+        self._told_at: dict[str, float] = {}
 
     def runs(self, origin: str) -> int:
-        return int(self._read("HGET", "runs", origin) or 0)
+        return int(_read(self._shared, "HGET", "runs", origin) or 0)
 
     def had_rules(self, origin: str) -> bool:
-        return bool(self._shared.error or self._read("SISMEMBER", "had-rules", origin))
+        return bool(self._shared.error or _read(self._shared, "SISMEMBER", "had-rules", origin))
 
     def gave_rules(self, origin: str) -> None:
         self._shared.later("command", "SADD", "had-rules", origin)
 
     def gave_page(self, origin: str) -> None:
-        if monotonic() > self._told.get(origin, -_TELL_AGAIN) + _TELL_AGAIN:
-            self._told = self._told if len(self._told) < _REMEMBERED else {}
-            self._told[origin] = monotonic()
+        if monotonic() > self._told_at.get(origin, -inf) + _TELL_AGAIN:
+            self._told_at = self._told_at if len(self._told_at) < _REMEMBERED else {}
+            self._told_at[origin] = monotonic()
             self._shared.later("command", "SADD", "gave-pages", origin)
             self._shared.later("command", "HDEL", "runs", origin)
             self._shared.later("command", "HDEL", "tries", origin)
 
-    def can_store(self, ticket: RequestTicket) -> bool:
-        return True
-
-    def put_off(self, ticket: RequestTicket, seconds: float, why: PutOff) -> None:
-        self._shared.later("command", "HSET", "why", queue_of(ticket.target), json.dumps(why))
-        self._worker.send_back(ticket, Next(Filed.PUT_OFF, seconds))
+    def keep(self, ticket: RequestTicket, seconds: float, why: Why) -> bool:
+        if queue := self._send_back(ticket.request, Filed.DEFERRED, seconds):
+            self._shared.later("command", "HSET", "why", queue, json.dumps(why))
+        return bool(queue)
 
     def pass_on(self, ticket: RequestTicket) -> bool:
         with suppress(Unavailable):
-            if not self._shared.ask("failed", ticket.target.origin, _OPINIONS):
-                self._worker.send_back(ticket, Next(Filed.NEW), avoid=True)
-                return True
+            if not self._shared.ask("failed", ticket.target.origin, _WORKERS_TO_FAIL):
+                return bool(self._send_back(ticket.request, Filed.NEW, 0))
         return False
 
     def holds(self, origin: str) -> bool:
-        return bool(self._read("ZSCORE", "put-off", origin))
+        return bool(_read(self._shared, "ZSCORE", "put-off", origin))
 
-    def waiting(self) -> Waiting:
+    def deferred(self) -> Deferred:
         counts, reasons = Counter[str](), {}
         with suppress(Unavailable):
-            for queue, count, why in self._shared.ask("put_off"):
+            for queue, count, why in self._shared.ask("deferred"):
                 origin = text(queue).partition(" ")[0]
                 counts[origin] += count
-                reasons[origin] = PutOff(*json.loads(why)) if why else PutOff("unknown", None)
+                reasons[origin] = Why(*json.loads(why)) if why else Why("unknown", None)
         return counts, reasons
 
 
-class FleetNews(_Records, News):
-    """The fates of clean URLs, and leases on the requests that wait for them."""
+class FleetOutcomeExchange(OutcomeExchange):
+    """What became of clean URLs, and leases on the requests that wait to hear it."""
 
     is_shared = True
 
-    def __init__(self, worker: "Worker", shared: SharedQueue, entries: Entries) -> None:
-        super().__init__(worker, shared, entries)
+    def __init__(self, shared: SharedQueue, codec: Codec, is_quiet: Callable[[], bool]) -> None:
+        """*is_quiet* says that no worker has anything left to fetch."""
+        self._shared, self._codec, self._is_quiet = shared, codec, is_quiet
         self._kept: dict[Request, Entry] = {}
 
-    def tell(self, key: int, fate: Fate) -> None:
+    def tell(self, key: int, fate: UrlOutcome) -> None:
         self._shared.later("fate", key, fate.value)
 
-    def ask(self, keys: list[int], on_news: Callable[[int, Fate], None]) -> None:
+    def ask(self, keys: list[int], on_outcome: OnOutcome) -> None:
         with suppress(Unavailable):
             for key, fate in zip(keys, self._shared.ask("fates", *keys), strict=True):
                 if fate:
-                    on_news(key, Fate(text(fate).encode()))
+                    on_outcome(key, UrlOutcome(text(fate).encode()))
 
     def patience(self, is_idle: bool) -> float | None:
-        return 0 if self._worker.is_fleet_quiet() else None
+        return 0 if self._is_quiet() else None
 
     def keep(self, request: Request, stand_in: Callable[[], Request]) -> None:
-        self._kept[request] = self._entries.of(stand_in())
+        self._kept[request] = self._codec.entry(stand_in())
         self._shared.keep(self._kept[request])
 
     def drop(self, request: Request) -> None:
@@ -121,4 +114,4 @@ class FleetNews(_Records, News):
         self._shared.later("command", "SADD" if is_borrowed else "SREM", "borrowed", key)
 
     def was_borrowed(self, key: int) -> bool:
-        return bool(self._read("SREM", "borrowed", key))
+        return bool(_read(self._shared, "SREM", "borrowed", key))

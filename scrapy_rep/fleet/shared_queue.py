@@ -1,23 +1,43 @@
-"""A fleet's requests in Redis: a queue for each origin, and leases on those that are taken."""
+"""A fleet's requests as Redis holds them: the calls to ``queue.lua``, and the stored form."""
 
+import logging
 from collections import deque
 from enum import Enum
+from importlib.resources import files
 from itertools import count, islice
 from math import ceil, inf
 from time import monotonic, time_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from uuid import uuid4
 
+from scrapy import Request, Spider
+from scrapy.utils.request import request_from_dict
+
+from ..log import shown
+from ..policy.settings import Policies
+from ..policy.targets import Target
+from ..protocol.text import printable
 from ..sharing.interface import Unavailable
-from .queue_script import SCRIPT
+from ..targets import Targets
+
+logger = logging.getLogger("scrapy_rep")
 
 LEASE = 10.0
 """Seconds without a sign of life after which a worker's requests return."""
+WITHHELD = 20.0
+"""Seconds for which a queue is withheld from all workers, unless its worker renews that."""
+SUSPECT = 2
+"""A request is tried alone once this many workers have died while they had it."""
 UNSORTED = "-"
 """The queue for requests that are for no site, or not yet known to be."""
 
 _ID = 24
+"""The characters in an entry's id."""
 _AT_ONCE = 500
+"""Operations in one call. More would save round trips, and keep Redis from others for longer."""
+_SCRIPT = f"local WITHHELD, SUSPECT = {WITHHELD * 1000}, {SUSPECT}\n" + (
+    files(__package__).joinpath("queue.lua").read_text("utf-8")
+)
 
 _Operation = tuple[Any, ...]
 
@@ -28,17 +48,24 @@ class Filed(str, Enum):
     NEW = "new"
     """A worker that has room for another origin."""
     FREE = "free"
+    """Nothing: its host has no delay."""
     TURN = "turns"
-    PUT_OFF = "put-off"
+    """Its host's next turn."""
+    DEFERRED = "put-off"
+    """The next try of a site that is deferred."""
 
 
 class Entry(NamedTuple):
+    """A request in its stored form."""
+
     queue: str
     priority: float
     id: str
     """Entries of one priority go in the order of their ids."""
     deaths: int
+    """How many workers have died while they had it."""
     value: Any
+    """What scrapy-redis would store."""
     is_turn: bool = False
     """Its queue is withheld from all workers until this one files it."""
 
@@ -53,7 +80,7 @@ class Status(NamedTuple):
     foreign: int = 0
     """The requests under scrapy-redis's own key."""
     active: int = 0
-    """The queues that are not put off."""
+    """The queues that are not deferred."""
     new: int = 0
     has_free: int = 0
     turn_in: float = inf
@@ -79,7 +106,7 @@ class SharedQueue:
         self.status, self.progress_at = Status(), monotonic()
         self.worker = uuid4().hex
         self.unsent: deque[_Operation] = deque()
-        self._script = client.register_script(SCRIPT)
+        self._script = client.register_script(_SCRIPT)
         self._numbers = count()
 
     def name_of(self, key: str) -> str:
@@ -160,8 +187,9 @@ class SharedQueue:
         """
         return self._lease(("claim", most, new, or_new), skip)
 
-    def take(self, queue: str, rank: int, most: int) -> list[Entry]:
-        return self._lease(("take", queue, rank, most))
+    def take(self, queue: str, most: int) -> list[Entry]:
+        """From the head of one queue, whatever it waits for."""
+        return self._lease(("take", queue, 0, most))
 
     def take_in(self, most: int) -> list[Entry]:
         """From scrapy-redis's own key, be it a sorted set or a list."""
@@ -180,6 +208,46 @@ class SharedQueue:
         self.unsent.clear()
         while self.ask("clear"):
             pass
+
+
+def queue_of(target: Target | None) -> str:
+    if not target:
+        return UNSORTED
+    return target.origin.encode("unicode_escape").decode() + " exempt" * target.bypass
+
+
+class Codec:
+    """Turns requests into entries, and back."""
+
+    def __init__(self, shared: SharedQueue, spider: Spider, serializer: Any) -> None:
+        self._shared, self._spider, self._serializer = shared, spider, serializer
+        self.crawler: Any = getattr(spider, "crawler", None)
+        settings = self.crawler.settings if self.crawler else {}
+        self.targets = Targets(cast(Any, self.crawler), Policies(settings))
+
+    def value(self, request: Request) -> Any:
+        return self._serializer.dumps(request.to_dict(spider=self._spider))
+
+    def entry(self, request: Request, *, first: bool = False) -> Entry:
+        queue = queue_of(self.targets.of(request))
+        return self._shared.entry(queue, request.priority, self.value(request), first=first)
+
+    def request(self, entry: Entry) -> Request | None:
+        """An entry that cannot be decoded is set aside."""
+        try:
+            return request_from_dict(self._serializer.loads(entry.value), spider=self._spider)
+        except Exception as error:  # anything may have been written there
+            cause = printable(f"{type(error).__name__}: {error}")
+            self.set_aside(entry, f"A value in the queue is not a request of this spider ({cause})")
+            return None
+
+    def set_aside(self, entry: Entry, why: str, request: Request | None = None) -> None:
+        self._shared.later("set_aside", entry.id)
+        what = f"{shown(request.url)} " if request else ""
+        key, extra = self._shared.name_of("set-aside"), {"spider": self._spider}
+        logger.error("%s%s. It is set aside in the Redis key %s.", what, why, key, extra=extra)
+        if self.crawler and self.crawler.stats is not None:
+            self.crawler.stats.inc_value("rep/queue/set_aside")
 
 
 def text(reply: bytes | str) -> str:

@@ -1,154 +1,180 @@
-"""One crawl's share of the queue: what goes in, what the engine has, and when all is done."""
+"""One crawl's part in the fleet: what it pushes, the leases that it holds, and when it is done."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
+from threading import Lock
 from time import monotonic
 
 from scrapy import Request, signals
-from scrapy.crawler import Crawler
 from scrapy.exceptions import DontCloseSpider
 
+from ..cleanparam.trail import fresh_move
 from ..compat.engine import stats_of
-from ..compat.scheduler import SchedulerSeam
-from ..driver import RequestTicket
+from ..compat.scheduler import QueueEngine
+from ..deferral import Deferral
 from ..lifetime import Lifetime
 from ..middleware import runtime_of
 from ..protocol.text import printable
+from ..runtime import Runtime
 from ..sharing.interface import BEAT, Unavailable
+from ..ticket import RequestTicket
 from ..words import counted
-from . import pace
-from .claims import Claims
-from .entries import Entries
-from .filtering import Filtering
-from .heartbeat import Heartbeat
-from .queue_script import SUSPECT
-from .records import FleetKeeper, FleetNews
-from .shared_queue import Entry, Filed, SharedQueue
-from .trials import Trials
+from .claims import POLL, Claims
+from .dupefilter import StoringFilter
+from .records import FleetKeeper, FleetOutcomeExchange
+from .shared_queue import SUSPECT, Codec, Entry, Filed, SharedQueue
 
 logger = logging.getLogger("scrapy_rep")
 
-_POLL, _SOON = 0.1, 0.02
+_ISOLATION = 10.0
+"""Seconds for which a suspect holds up the worker, before it goes and again after. More would
+blame the right request more surely, and stall the worker for longer."""
 
 
 class Worker:
-    def __init__(self, entries: Entries, shared: SharedQueue) -> None:
-        crawler: Crawler = entries.crawler
-        self._crawler, self._entries, self._shared = crawler, entries, shared
-        self._seam = seam = SchedulerSeam(crawler)
-        self._run = run = runtime_of(crawler)
-        self._claims = Claims(crawler, entries, shared, seam.wake, lambda: self._tick_in(_SOON))
-        self._trials, self._lifetime = Trials(shared), Lifetime()
-        self._filtering: Filtering | None = None
-        self._out: dict[Request, Entry] = {}
-        """Those that the engine has."""
-        self._sent_back: dict[Request, pace.Next] = {}
-        self._due_at, self._tick_at = 0.0, inf
-        self._cancel_tick: Callable[[], object] = bool
-        self._was_lost = self._was_pending = self._is_awaiting_others = False
+    def __init__(self, codec: Codec, shared: SharedQueue) -> None:
+        self._crawler, self._codec, self._shared = codec.crawler, codec, shared
+        self._engine, self._lifetime = QueueEngine(codec.crawler), Lifetime()
+        self._run = run = runtime_of(codec.crawler)
+        """None where the middleware is off."""
+        self._claims = Claims(codec, shared, run.pacer if run else None, self._look_in)
+        self._poison = PoisonRequests(shared)
+        self._filter: StoringFilter | None = None
+        self._in_engine: dict[Request, Entry] = {}
+        self._coming_back: dict[Request, tuple[Filed, float] | None] = {}
+        """Those that the middleware has turned back, and how their queues are then to be filed."""
+        self._look_at = inf
+        self._cancel_look: Callable[[], object] = bool
+        self._was_lost = self._was_pending = self._is_awaiting_others = self._has_left = False
+        self._renewing, self._returned = Lock(), 0
         shared.ask("join")
-        self._heartbeat = Heartbeat(shared, crawler.spider)
-        seam.watch_ends(self._ended)
-        seam.idle_when(self._is_all_put_off)
+        self._engine.watch_ends(self._ended)
+        self._engine.idle_when(lambda size: self._is_all_deferred())
         if run:
-            # Without SCHEDULER_PERSIST, what is put off would be deleted when the spider closes.
-            lasts = getattr(seam.scheduler, "persist", False)
-            run.deferrals.join(FleetKeeper(self, shared, entries), lasts)
-            run.rewriter.merges.news = FleetNews(self, shared, entries)
-        crawler.signals.connect(self._idle, signals.spider_idle)
-        crawler.signals.connect(self._closed, signals.spider_closed)
+            self._join(run)
+        if run and run.sharing:  # its thread goes on while a callback blocks the event loop
+            run.sharing.link.in_thread.append(self._renew)
+        else:
+            self._lifetime.every(BEAT, self._renew)
+        self._crawler.signals.connect(self._idle, signals.spider_idle)
+        self._crawler.signals.connect(self._closed, signals.spider_closed)
         self._lifetime.every(BEAT, self._beat)
-        self._tick_in(_POLL)
+        self._look_in(POLL)
+
+    def _join(self, run: Runtime) -> None:
+        # Without SCHEDULER_PERSIST, what is deferred would be deleted when the spider closes.
+        lasts = getattr(self._engine.scheduler, "persist", False)
+        run.deferral = Deferral(run, FleetKeeper(self._shared, self._send_back, lasts))
+        merges = run.add_rewriter().merges
+        merges.exchange = FleetOutcomeExchange(self._shared, self._codec, self._is_fleet_quiet)
+        run.lifetime.every(BEAT, merges.poll_workers)
+        run.events.sent.append(self._sent)
+        run.events.finished.append(self._left_downloader)
+
+    # In.
 
     def push(self, request: Request) -> None:
-        if self._is_returning(request) and request in self._out:
+        if request in self._coming_back:
             self._take_back(request)
-            return
-        if self._filtering and self._filtering.stored is request:
-            self._filtering.stored = None
+        elif self._filter and self._filter.stored is request:
+            self._filter.stored = None
         else:
             self._shared.push(*self._prepare(request))
         if self._shared.unsent:
             with suppress(Unavailable):
                 self._shared.flush()
 
-    def _is_returning(self, request: Request) -> bool:
-        return bool(self._run and self._run.returning and self._run.returning[0] is request)
-
     def _prepare(self, request: Request) -> tuple[Entry, Filed]:
         """One that we have moved to its clean URL keeps its place at the head."""
-        target = self._entries.targets.of(request) if self._run else None
-        filed = pace.when_filled(self._claims.buffer.frontier, target)
-        return self._entries.of(request, first=self._is_returning(request)), filed
+        entry = self._codec.entry(request, first=bool(fresh_move(request)))
+        return entry, self._claims.filing_of(self._codec.targets.of(request))
+
+    def _send_back(self, request: Request, filed: Filed, seconds: float) -> str | None:
+        """Its site is deferred, or left to other workers. Return the name of its queue."""
+        if not (entry := self._in_engine.get(request)):
+            return None
+        self._coming_back[request] = filed, seconds
+        self._claims.abandon(entry.queue, avoid=filed is Filed.NEW)
+        return entry.queue
+
+    def _left_downloader(self, ticket: RequestTicket, result: object) -> None:
+        if ticket.is_rescheduled and ticket.request in self._in_engine:
+            self._coming_back.setdefault(ticket.request, None)
 
     def _take_back(self, request: Request) -> None:
-        """It has to wait, and comes round with its lease."""
-        entry, claims = self._out.pop(request), self._claims
-        if request is self._trials.request:
-            self._trials.end()
-        claims.watched.pop(entry.queue, None)
-        if where := self._sent_back.pop(request, None):
-            claims.buffer.came_back(request, has_left=False)
-            claims.give_back(request, entry)
-            claims.file(entry.queue, where)
-        else:
-            claims.hold(request, entry)
+        entry = self._in_engine.pop(request)
+        self._poison.end(request)
+        self._claims.give_back(request, entry)
+        if filing := self._coming_back.pop(request):
+            self._claims.file(entry.queue, *filing)
 
-    def send_back(self, ticket: RequestTicket, where: pace.Next, avoid: bool = False) -> None:
-        """Have a request come round, and go to Redis."""
-        assert self._run
-        self._sent_back[ticket.request] = where
-        if avoid:
-            self._claims.avoid(self._out[ticket.request].queue)
-        self._run.driver.tell(self._run.driver.frontier.set_aside, ticket)
+    # Out.
 
     def pop(self) -> Request | None:
-        trials, claims = self._trials, self._claims
-        if trials.holds_up:
-            return trials.begin(is_alone=len(self._out) == 1)
-        claims.report()
-        is_due = monotonic() >= self._due_at and claims.are_few
-        has_more = self._claim() if is_due else True
-        found = claims.next()
-        if not found and not is_due and (has_more := self._claim()):
-            found = claims.next()
-        if not found:
-            if has_more:
-                self._seam.wake()
-            return None
-        request, entry = found
-        self._out[request] = entry
-        if entry.deaths < SUSPECT:
-            return request
-        trials.accuse(request, entry)
-        return trials.begin(is_alone=len(self._out) == 1)
+        request = None if self._poison.holds_up else self._next()
+        if self._poison.holds_up:
+            waiting = self._run.pacer.waiting.parked if self._run else 0
+            request = self._poison.release(is_alone=len(self._in_engine) - waiting <= 1)
+        if request and self._run:
+            self._run.scheduled = request, True
+        return request
 
-    def _claim(self) -> bool:
-        has_found = self._claims.claim()
-        self._heard()
-        return has_found
+    def _next(self) -> Request | None:
+        if not (claim := self._claims.next()):
+            if self._claims.has_found and not self._claims.ready:
+                self._engine.wake()
+            return None
+        self._in_engine[claim.request] = claim.entry
+        if claim.entry.deaths >= SUSPECT:
+            self._poison.isolate(claim.request, claim.entry)
+        return claim.request
+
+    def _sent(self, ticket: RequestTicket) -> None:
+        entry = self._in_engine.get(ticket.request)
+        if entry and entry.deaths >= SUSPECT and not self._poison.suspect:
+            self._poison.isolate(ticket.request, entry)  # it has had a long wait for its host
+            self._poison.release(is_alone=True)
 
     def _ended(self, request: Request) -> None:
-        if entry := self._out.pop(request, None):
+        if entry := self._in_engine.pop(request, None):
             self._shared.done(entry)
             self._shared.progress_at = monotonic()
-            self._sent_back.pop(request, None)
-            if request is self._trials.request:
-                self._trials.end()
+            self._coming_back.pop(request, None)
+            self._poison.end(request)
+
+    # Leases.
+
+    def _renew(self) -> None:
+        """It may run on another thread. A worker that renewed after leaving would look dead."""
+        with self._renewing, suppress(Unavailable):
+            if not self._has_left and (returned := self._shared.renew()):
+                self._returned += returned
+                message = "of a worker that has died or lost Redis went back to the queue."
+                self._log(logging.WARNING, f"{counted(returned, 'request')} {message}")
 
     def _beat(self) -> None:
-        shared = self._shared
+        shared, suspect = self._shared, self._poison.suspect
+        self._claims.renew()
+        if suspect and not self._poison.holds_up and self._is_waiting(suspect):
+            self._poison.end(suspect)  # a death now would not be its doing
+        # A claim whose reply was lost has left leases that nothing here would ever end.
         with suppress(Unavailable):
-            self._claims.review()
-            # A claim whose reply was lost has left leases that nothing here would ever end.
-            leases = [*self._claims.entries.values(), *self._out.values()]
-            if shared.look().held != len(leases):
+            if shared.look().held != len(self._claims.ready) + len(self._in_engine):
+                leases = [*(claim.entry for claim in self._claims.ready), *self._in_engine.values()]
                 shared.later("keep_only", " ".join(entry.id for entry in leases))
-        if self._heartbeat.returned:
-            stats_of(self._crawler).set_value("rep/queue/returned", self._heartbeat.returned)
-        if (error := shared.error) and not self._was_lost:
+        if self._returned:
+            stats_of(self._crawler).set_value("rep/queue/returned", self._returned)
+        self._report_outage(shared.error)
+
+    def _is_waiting(self, request: Request) -> bool:
+        lines = self._run.pacer.waiting.lines if self._run else {}
+        tickets = (ticket for line in lines for ticket in line.tickets)
+        return any(isinstance(it, RequestTicket) and it.request is request for it in tickets)
+
+    def _report_outage(self, error: Exception | None) -> None:
+        if error and not self._was_lost:
             cause = printable(f"{type(error).__name__}: {error}")
             message = f"Lost the queue's Redis ({cause}). New requests wait in memory for it."
             if "maxmemory" in cause:
@@ -158,63 +184,52 @@ class Worker:
             self._log(logging.INFO, "The queue's Redis is back.")
         self._was_lost = bool(error)
 
-    def _tick_in(self, seconds: float) -> None:
-        if monotonic() + seconds < self._tick_at:
-            self._cancel_tick()
-            self._tick_at = monotonic() + seconds
-            self._cancel_tick = self._lifetime.later(seconds, self._tick)
+    # The other workers. Only Redis knows what they have queued or finished.
 
-    def _tick(self) -> None:
-        """Only Redis knows what other workers have queued or finished.
+    def _look_in(self, seconds: float) -> None:
+        if monotonic() + seconds < self._look_at:
+            self._cancel_look()
+            self._look_at = monotonic() + seconds
+            self._cancel_look = self._lifetime.later(seconds, self._look)
 
-        The engine is woken only for news: some spiders count how often they are idle.
-        """
-        self._tick_at, self._cancel_tick, claims = inf, bool, self._claims
-        self._tick_in(_POLL)
-        claims.report()
-        if claims.watched and not self._trials.holds_up:
-            self._tick_in(_SOON)
+    def _look(self) -> None:
+        """The engine is woken only for news, since some spiders count how often they are idle."""
+        self._look_at, self._cancel_look, claims = inf, bool, self._claims
+        self._look_in(POLL)
+        claims.review()
         with suppress(Unavailable):
             status = self._shared.look(claims.skipped())
-            self._heard()
-            has_work = status.has_free or status.foreign
-            has_work = has_work or ((status.new or not status.retry_in) and claims.room()[1])
-            if self._was_pending and self._is_all_put_off():
-                has_work, self._was_pending = True, False
+            claims.expect_turn(status.turn_in)
+            may_begin = (status.new or not status.retry_in) and claims.room(would_idle=True)
+            has_news = may_begin or status.has_free or status.foreign or status.turn_in == 0
+            if self._was_pending and self._is_all_deferred():
+                has_news, self._was_pending = True, False
             if self._is_awaiting_others and not (status.working or status.kept):
-                has_work, self._is_awaiting_others = True, False
-            if has_work or status.turn_in == 0:
-                self._seam.wake()
-
-    def _heard(self) -> None:
-        status = self._shared.status
-        self._claims.buffer.turns_are_coming = status.turn_in < inf
-        due_in = status.turn_in
-        self._due_at = monotonic() + min(due_in, _POLL)
-        if 0 < due_in < _POLL:
-            self._tick_in(due_in)
+                has_news, self._is_awaiting_others = True, False
+            if has_news or claims.ready or self._poison.is_pending:
+                self._engine.wake()
 
     def size(self) -> int:
         """Other workers' leases are left out, so that a RedisSpider is idle as it always was."""
         # The scheduler asks for this as soon as it has made its dupefilter.
-        if not self._filtering and (dupefilter := getattr(self._seam.scheduler, "df", None)):
-            self._filtering = Filtering(dupefilter, self._shared, self._prepare)
+        if not self._filter and (dupefilter := getattr(self._engine.scheduler, "df", None)):
+            self._filter = StoringFilter(dupefilter, self._shared, self._prepare)
         with suppress(Unavailable):
             self._shared.look()
         status = self._shared.status
-        self._was_pending = not self._is_all_put_off()
-        size = status.queued + status.foreign + len(self._claims.entries)
-        return max(size, self._was_pending)
+        self._was_pending = not self._is_all_deferred()
+        return max(status.queued + status.foreign + len(self._claims.ready), self._was_pending)
 
-    def _is_all_put_off(self) -> bool:
+    def _is_all_deferred(self) -> bool:
+        """Also true of an empty queue."""
         status = self._shared.status
-        is_busy = self._shared.error or self._claims.entries or self._trials.is_pending
+        is_busy = self._shared.error or self._claims.ready or self._poison.is_pending
         return not (is_busy or status.active or status.foreign) and status.retry_in > 0
 
-    def is_fleet_quiet(self) -> bool:
+    def _is_fleet_quiet(self) -> bool:
         with suppress(Unavailable):
             self._shared.look()
-        return self._is_all_put_off() and not (self._out or self._shared.status.working)
+        return self._is_all_deferred() and not (self._in_engine or self._shared.status.working)
 
     def _idle(self) -> None:
         """Another worker may yet queue more, or die and leave its requests."""
@@ -224,7 +239,10 @@ class Worker:
         self._lifetime.later(BEAT, self._stayed_open)
 
     def _stayed_open(self) -> None:
+        """The deferred sites that are due may then be tried again."""
         self._shared.progress_at = monotonic()
+
+    # The end.
 
     def clear(self) -> None:
         self._claims.forget()
@@ -234,7 +252,8 @@ class Worker:
     def _closed(self) -> None:
         self._claims.close()
         self._lifetime.close()
-        self._heartbeat.stop()
+        with self._renewing:
+            self._has_left = True
         self._shared.error = None  # it is worth a last try
         try:
             self._shared.ask("leave")
@@ -248,3 +267,44 @@ class Worker:
 
     def _log(self, level: int, message: str) -> None:
         logger.log(level, "%s", message, extra={"spider": self._crawler.spider})
+
+
+class PoisonRequests:
+    """Tells a request that kills its worker from those that were merely beside it.
+
+    A suspect runs alone, and Redis is told which it is. If the worker dies, only that is blamed.
+    """
+
+    def __init__(self, shared: SharedQueue) -> None:
+        self._shared = shared
+        self.suspect: Request | None = None
+        self.is_pending = False
+        """The suspect waits for the worker's other requests to end."""
+        self._id, self._until = "", 0.0
+
+    @property
+    def holds_up(self) -> bool:
+        """Whether the engine must get no other request."""
+        return bool(self.suspect) and (self.is_pending or monotonic() < self._until)
+
+    def isolate(self, request: Request, entry: Entry) -> None:
+        self.suspect, self._id, self.is_pending = request, entry.id, True
+        self._until = monotonic() + _ISOLATION
+
+    def release(self, is_alone: bool) -> Request | None:
+        """Return the suspect, if it is time for it to go."""
+        if not self.is_pending or not (is_alone or monotonic() > self._until):
+            return None
+        self._tell_redis("HSET", self._id)
+        self.is_pending, self._until = False, monotonic() + _ISOLATION
+        return self.suspect
+
+    def end(self, request: Request) -> None:
+        if request is self.suspect:
+            self.suspect, self.is_pending = None, False
+            self._tell_redis("HDEL")
+
+    def _tell_redis(self, command: str, *value: str) -> None:
+        self._shared.later("command", command, "trying", self._shared.worker, *value)
+        with suppress(Unavailable):
+            self._shared.flush()

@@ -1,1 +1,31 @@
-"""When each request may go. No I/O and no clock: events and the time come in."""
+"""Decides when each request may go. The clock is passed in, and there is no I/O.
+
+An *origin* is a scheme, host and port, and has one robots.txt. A *server* is an origin as back-off
+sees it. A *host* is all its origins together, and its *floor* is the longest of their delays.
+
+A request waits either in its queue or in the downloader.
+
+**In its queue.** Each origin has its own queue in the scheduler. While an origin may make requests
+wait, its *gate* lets only one of them out at a time. The rest stay where they cost nothing.
+
+**In the downloader.** A request that has left its queue, or that never had one, gets a *ticket*.
+If it cannot go yet, the ticket joins a *line*, and the request waits right where it is. There is a
+line for each thing that can be waited for, and a request meets them in this order:
+
+    an origin's    until its robots.txt is known, or until its Visit-time     origins.py
+    a server's     while back-off slows that port of the host                 servers.py
+    a host's       until its delay has passed, and any pause is over          hosts.py
+
+Being woken allows nothing: the request asks again, from the top. A host with a delay wakes one
+ticket at a time, which then has the host's *turn*. That request is *admitted*: it passes the
+remaining middlewares and its download slot. It asks once more just before it is sent, *at the
+wire*. Usually the answer is yes. This last check is the guarantee, since nothing gets round it.
+
+A request that waits is not a download, so it gives up its *place* among ``CONCURRENT_REQUESTS``,
+and gets one again before it goes on. That is in ``waiting.py``, with tickets and lines.
+
+An ordinary host has no delay, no pause and no back-off. It has no record here, no gate and no
+line, and each question about it is one look-up in a dictionary.
+
+``pacer.py`` joins these parts, and has the steps of a request in their order. Start there.
+"""

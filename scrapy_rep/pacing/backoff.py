@@ -38,7 +38,7 @@ RECOVERY = 0.25
 bring full speed back sooner, and overshoot a limit further."""
 FIRST_PROBE = 0.5
 """Seconds until the first probe. More would spare a server that is down, and idle after a blip."""
-HOLD = 6.0
+LAST_ATTEMPT_HOLD = 6.0
 """Seconds that last attempts wait for each page that has just failed. More would outlast longer
 outages, and delay the end of a crawl that has only broken pages left."""
 LONGEST_GAP, FULL_SPEED = 30.0, 2000.0
@@ -61,12 +61,12 @@ class Backoff:
         self._baseline, self._baseline_replies = 0.0, TRIAL // 2
         self._succeeded_at, self._gap_between_successes = now, 0.0
         # The present run of failures.
-        self._run = self._pages_in_run = 0
+        self._failures_in_a_row = self._pages_in_run = 0
         self._run_began_at = self._failed_at = now
         self._successes_in_a_row, self._is_run_unusual = inf, True
         self.is_outage = self.has_given_up = self._has_retry_succeeded = False
         self._outage_lengths: list[float] = []
-        self._successes_to_acquit = 0
+        self._successes_to_confirm_recovery = 0
         """After an outage, a new run before this many successes is put down to broken pages."""
         self._ignored_run = 0
         """While pages are taken to be broken, a run of failures up to this long is ignored."""
@@ -84,7 +84,7 @@ class Backoff:
         """When a request that has failed *retries* times may go, while *untried* others wait."""
         # A limit by the minute is an outage that comes back, and a last attempt must outlast it.
         recurring = 1.5 * max(self._outage_lengths) if len(self._outage_lengths) > 1 else 0
-        hold = max(HOLD * min(max(self._pages_in_run, 1), OUTAGE_RUN), recurring)
+        hold = max(LAST_ATTEMPT_HOLD * min(max(self._pages_in_run, 1), OUTAGE_RUN), recurring)
         held_until = self._run_began_at + min(hold, self._max_delay)
         if self.is_outage:
             probe_at = self._next_probe_at(untried)
@@ -94,7 +94,7 @@ class Backoff:
         if retries < 2:
             return self._sent_at + self.interval
         gap = 2 * max(min(self._gap_between_successes, 1 / self._cut_to), self.interval)
-        may_be_outage = self._run > 1 and self._is_run_unusual
+        may_be_outage = self._failures_in_a_row > 1 and self._is_run_unusual
         return max(self._sent_at + min(gap, self._max_delay), held_until if may_be_outage else -inf)
 
     def _next_probe_at(self, untried: int) -> float:
@@ -102,7 +102,7 @@ class Backoff:
         if self.has_given_up and self._sent_at <= self._failed_at:
             return last + 2 * FIRST_PROBE  # nobody has time to wait for this server any longer
         # A long queue can spare more probes, and has more places in which to try.
-        longest = max(HOLD / 2, self._patience / (TOLERATED * max(untried, 1)))
+        longest = max(LAST_ATTEMPT_HOLD / 2, self._patience / (TOLERATED * max(untried, 1)))
         pause = max(FIRST_PROBE, (last - self._run_began_at) / 2)
         probe_at = last + min(pause, longest, self._max_delay)
         return min(probe_at, self.gives_up_at) if self._sent_at < self.gives_up_at else probe_at
@@ -114,24 +114,26 @@ class Backoff:
 
     def failed(self, sent_at: float, retries: int, now: float) -> None:
         self._count_in_trial(sent_at, has_failed=True)
-        if not self._run:
+        if not self._failures_in_a_row:
             self._run_began_at, self._pages_in_run = now, 0
             is_flaky = self._baseline > TOLERATED / 2 or self._successes_in_a_row < 2 * TRIAL
             self._is_run_unusual = not is_flaky
             if self.rate == inf and not self._excess:  # measure from here, with any burst spent
                 self._cut_at, self._successes = now, 0
-        self._run += 1
+        self._failures_in_a_row += 1
         self._pages_in_run += retries < 1 + self._has_retry_succeeded
         self._failed_at, self._successes_in_a_row = now, 0
-        if self._run <= self._ignored_run and not retries:
+        if self._failures_in_a_row <= self._ignored_run and not retries:
             self._cut_at, self._run_began_at, self._successes = now, now, 0
             return
         # The last cut has dealt with earlier requests. A retry may be of a page that always fails.
         is_news = sent_at >= self._cut_at or self.rate == inf
         if is_news and (not retries or self._has_retry_succeeded):
             self._excess += 1 - self._baseline - TOLERATED
-        if not self.is_outage and self._run >= OUTAGE_RUN + TRIAL * self._baseline:
-            if self._successes < self._successes_to_acquit:
+            if retries > 1 and self.rate < inf:  # a page is lost, in spite of the extra room
+                self._excess += OUTAGE_RUN
+        if not self.is_outage and self._failures_in_a_row >= OUTAGE_RUN + TRIAL * self._baseline:
+            if self._successes < self._successes_to_confirm_recovery:
                 self._ignore_broken_pages(now)
             else:
                 self.is_outage = True
@@ -152,7 +154,7 @@ class Backoff:
             if sent_at >= self._run_began_at:  # an earlier request says nothing of the server now
                 self._end_outage(now)
             return
-        self._run = 0
+        self._failures_in_a_row = 0
         if self._excess > OUTAGE_RUN - 1 + 2 * TRIAL * self._baseline:
             self._cut(now, is_gentle=True)
             return
@@ -166,7 +168,7 @@ class Backoff:
     def set_rate(self, rate: float, now: float) -> None:
         self.rate = self._cut_to = max(rate, 1 / LONGEST_GAP)
         self._cut_at, self._excess, self._growth = now, 0.0, 0.0
-        self._successes = self._trial_left = self._successes_to_acquit = 0
+        self._successes = self._trial_left = self._successes_to_confirm_recovery = 0
 
     def join_cut(self, rate: float, now: float) -> None:
         """Another worker has cut to *rate*. Meeting it halfway evens out their shares."""
@@ -191,7 +193,7 @@ class Backoff:
     def _count_in_trial(self, sent_at: float, has_failed: bool) -> None:
         if not self._trial_left or sent_at < self._cut_at or self.is_outage:
             return
-        if not self._run:  # the rest of a run may be the beginning of an outage
+        if not self._failures_in_a_row:  # the rest of a run may be the beginning of an outage
             self._baseline_replies = min(self._baseline_replies + 1, TRIAL**2)
             self._baseline += (has_failed - self._baseline) / self._baseline_replies
             self._baseline = min(self._baseline, 4 * TOLERATED)
@@ -199,23 +201,23 @@ class Backoff:
         self._trial_failures += has_failed
         if not self._trial_left:
             self.rate = self._cut_to / (1 - self._baseline) ** 2
-            self._successes_to_acquit = 0
+            self._successes_to_confirm_recovery = 0
             if self._trial_failures > TOLERATED * TRIAL:  # the cut has cured nothing
                 self.rate, self._growth = max(self.rate, self._rate_before_cut), TOLERATED
 
     def _end_outage(self, now: float) -> None:
         length = max(now - self._run_began_at, 1e-3)
-        self._run, self.is_outage, self.has_given_up = 0, False, False
+        self._failures_in_a_row, self.is_outage, self.has_given_up = 0, False, False
         self._outage_lengths = [*self._outage_lengths[-OUTAGE_RUN:], length]
         if self._ignored_run:
             self._ignore_broken_pages(now)
         elif self.rate < inf:
             self._cut(now, is_gentle=length < 2 * FIRST_PROBE + OUTAGE_RUN / self.rate)
-            self._successes_to_acquit = TRIAL
+            self._successes_to_confirm_recovery = TRIAL
         else:  # no limit has been measured, and the server may be quite well again
-            self.set_rate(max(1 / length, FIRST_PROBE), now)
+            self.set_rate(1 / min(length, OUTAGE_RUN * FIRST_PROBE), now)
             self._growth, self._cut_to = RECOVERY, inf
-            self._successes_to_acquit = int(self.rate <= 1 / length)
+            self._successes_to_confirm_recovery = int(self.rate <= 1 / length)
 
     def _ignore_broken_pages(self, now: float) -> None:
         """Only for so long, as a real outage may follow. Each time that it does not, for longer."""

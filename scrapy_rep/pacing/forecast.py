@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import ceil, exp, inf
 from typing import NamedTuple
 
-from .host import Host
+from .hosts import Host
 
 DAY = 86400.0
 

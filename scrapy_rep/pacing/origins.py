@@ -1,85 +1,70 @@
-"""The origins that the crawl works on, and which of them keep their rules in memory."""
+"""The origins that the crawl works on: who waits for them, and whose rules stay in memory."""
 
 from collections import OrderedDict
-from math import inf
+from functools import partial
 from typing import Any
 
-from .lines import Line, Wait
-from .ticket import Ticket
+from .waiting import Cause, Environment, Line, Ticket, Waiting
 
 MIN_BYTES = 96 * 2**20
 BYTES_AN_ORIGIN = 12 * 2**10
-_ALWAYS_IDLE = 100
+"""The memory for rules is this much for each of ``REP_CACHE_SIZE``, and at least ``MIN_BYTES``."""
+START_SECONDS = 1.0
+"""Seconds for which a fetch of robots.txt keeps another origin from starting. More would open
+fewer connections, and let hosts that hang slow the start of the others."""
+
+FEWEST_STARTING = 8
+"""This many origins may be starting at once, however low ``CONCURRENT_REQUESTS`` is."""
+_IDLE_ALWAYS_KEPT = 100
+"""However full the cache is, since an origin is idle between a page and its links."""
 
 
 class Origin(Line):
-    """Its line waits for robots.txt or for opening time."""
+    """Its line waits for robots.txt or for the Visit-time."""
 
-    __slots__ = (
-        "closed",
-        "host",
-        "is_paced",
-        "is_used",
-        "opener",
-        "opens_at",
-        "samples",
-        "site",
-        "users",
-        "weight",
-    )
+    __slots__ = ("extra_requests", "is_open", "is_used", "name", "rules_bytes", "site", "users")
 
     def __init__(self, name: str, host: str) -> None:
-        super().__init__(name)
-        self.host = host
+        super().__init__(host)
+        self.name = name
         self.site: Any = None
         """The crawl's own record, which is dropped with the rules."""
-        self.weight = 0
-        """The bytes that its rules take; 0 while they are unknown."""
+        self.rules_bytes = 0
+        """The bytes that its rules take. It is 0 exactly while they are not in memory."""
         self.users = 0
-        """Its queues, tickets and loads."""
-        self.closed: Wait | None = None
-        self.opens_at = inf
-        self.opener: Ticket | None = None
-        """The others stay behind this one until it is known what they have to wait for."""
-        self.samples = 0
-        """How many more may go as far, to show their proxy."""
+        """Its queues, tickets and fetches."""
+        self.is_open = False
+        """Its requests go without waiting: it has admitted one since one last had to wait."""
         self.is_used = False
-        """These rules have decided a request. Until then they stay, or nothing might ever move."""
-        self.is_paced = False
-        """They have allowed one. Until then its queues skip the delay, so bans come at once."""
+        """These rules have decided a request. Evicting them sooner could refetch them for ever."""
+        self.extra_requests = 0
+        """How many more may leave its queue, so that robots.txt can try their proxies."""
 
 
 class Origins:
-    """Rules are kept for *size* origins, the least recently used going first.
+    """Rules are kept for *size* origins, and the least recently used go first.
 
-    Those with requests waiting stay beyond that, up to a bound in bytes.
+    Origins that have requests stay beyond that, up to a bound in bytes. So that they are not too
+    many, the queue begins a new origin only when there is room for it.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, environment: Environment, waiting: Waiting) -> None:
         self.size = size
-        self.max_bytes = max(MIN_BYTES, size * BYTES_AN_ORIGIN)
-        self.bytes = 0
         self.has_overflowed = False
         self.by_name: dict[str, Origin] = {}
+        self._environment, self._waiting = environment, waiting
+        self._bytes, self._max_bytes = 0, max(MIN_BYTES, size * BYTES_AN_ORIGIN)
         self._idle: OrderedDict[Origin, None] = OrderedDict()
+        """Their rules are known, and they have no users."""
         self._working: dict[Origin, None] = {}
-
-    @property
-    def working(self) -> int:
-        return len(self._working)
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._working) + len(self._idle) >= self.size
-
-    @property
-    def can_stretch(self) -> bool:
-        return bool(self._idle) or self.bytes < 0.9 * self.max_bytes
+        """Their rules are known, and they have users."""
+        self._starting: set[Origin] = set()
+        """Their robots.txt is not in, and was wanted less than ``START_SECONDS`` seconds ago."""
 
     def use(self, name: str, host: str) -> Origin:
         origin = self.by_name.get(name) or self.by_name.setdefault(name, Origin(name, host))
         origin.users += 1
-        if origin.users == 1 and origin.weight:
+        if origin.users == 1 and origin.rules_bytes:
             self._working[origin] = self._idle.pop(origin)
         return origin
 
@@ -87,25 +72,77 @@ class Origins:
         origin.users -= 1
         if origin.users:
             return
-        if origin.weight:
+        if origin.rules_bytes:
             self._idle[origin] = self._working.pop(origin)
             self._trim()
         else:
             del self.by_name[origin.name]
 
-    def store(self, origin: Origin, weight: int) -> None:
-        self.bytes += weight - origin.weight
-        origin.weight, self._working[origin] = weight, None
-        origin.is_used = origin.is_paced = False
+    # Waiting.
+
+    def wait_for_rules(self, ticket: Ticket) -> None:
+        assert ticket.origin
+        ticket.origin.is_open = False
+        # With one request at a time, letting another go meanwhile would change the crawl's order.
+        is_brief = ticket.origin in self._starting and self._environment.concurrency() == 1
+        self._waiting.join(ticket, ticket.origin, is_brief)
+        self._waiting.set_cause(ticket.origin, Cause.ROBOTS_TXT)
+
+    def wait_for_visit_time(self, ticket: Ticket, seconds: float) -> None:
+        origin, waiting = ticket.origin, self._waiting
+        assert origin
+        origin.is_open = False
+        waiting.join(ticket, origin)
+        waiting.set_cause(origin, Cause.VISIT_TIME)
+        opens_at = self._environment.now() + seconds
+        waiting.set_timer(origin, opens_at, partial(waiting.wake_all, origin))
+
+    # Loading.
+
+    def room_to_start(self, may_overflow: bool) -> int:
+        """How many more origins can be begun now. *may_overflow* is for a crawl that would idle."""
+        room = max(self._environment.concurrency(), FEWEST_STARTING) - len(self._starting)
+        if room > 0 and len(self._working) + len(self._starting) >= self.size:
+            self.has_overflowed = True
+            has_memory = self._idle or self._bytes < 0.9 * self._max_bytes
+            return room if may_overflow and has_memory else 0
+        return max(room, 0)
+
+    def is_begun(self, origin: Origin) -> bool:
+        return bool(origin.rules_bytes or origin.tickets) or origin in self._starting
+
+    def start(self, origin: Origin) -> None:
+        if origin not in self._starting:
+            self._starting.add(origin)
+            self._environment.later(START_SECONDS, partial(self._stop_starting, origin))
+
+    def _stop_starting(self, origin: Origin) -> None:
+        if origin in self._starting:
+            self._starting.remove(origin)
+            for ticket in list(origin.tickets):
+                self._waiting.park(ticket)
+            self._environment.wake_engine()
+
+    def loading(self, origin: Origin) -> None:
+        """A fetch for the origin begins. :meth:`loaded` must follow."""
+        self.use(origin.name, origin.host)
+        self.start(origin)
+
+    def loaded(self, origin: Origin, weight: int) -> None:
+        self._bytes += max(weight, 1) - origin.rules_bytes
+        origin.rules_bytes, self._working[origin] = max(weight, 1), None
+        origin.is_used, origin.extra_requests = False, 0
         self._trim()
+        self._waiting.wake_all(origin)
+        self._stop_starting(origin)
+        self.release(origin)
 
     def _trim(self) -> None:
-        # Some stay whatever else is held: a site is idle between a page and its links.
-        room = max(self.size - len(self._working), min(self.size, _ALWAYS_IDLE))
+        room = max(self.size - len(self._working), min(self.size, _IDLE_ALWAYS_KEPT))
         while len(self._idle) > room:
             self._evict(next(iter(self._idle)))
-        while self.bytes > self.max_bytes:
-            spare = (origin for origin in self._working if origin.is_used and not origin.closed)
+        while self._bytes > self._max_bytes:
+            spare = (origin for origin in self._working if origin.is_used and not origin.tickets)
             victim = next(iter(self._idle), None) or max(spare, key=_weight, default=None)
             if not victim:
                 return
@@ -113,8 +150,8 @@ class Origins:
 
     def _evict(self, origin: Origin) -> None:
         self.has_overflowed = True
-        self.bytes -= origin.weight
-        origin.weight, origin.site = 0, None
+        self._bytes -= origin.rules_bytes
+        origin.rules_bytes, origin.site, origin.is_open = 0, None, False
         if origin.users:
             del self._working[origin]
         else:
@@ -122,4 +159,4 @@ class Origins:
 
 
 def _weight(origin: Origin) -> int:
-    return origin.weight
+    return origin.rules_bytes

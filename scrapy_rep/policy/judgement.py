@@ -200,7 +200,9 @@ def needs_tdmrep(policy: Policy) -> bool:
     return policy.purpose in RESERVED
 
 
-def judge_errand(snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float) -> Decision:
+def judge_auxiliary_fetch(
+    snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float
+) -> Decision:
     """Decide on a URL that is fetched only to learn the site's wish, and not for its content."""
     return judge(snapshot, replace(policy, purpose=None, noindex="ignore"), url, agent, now)
 

@@ -79,6 +79,8 @@ class Answer:
     last_modified: str = ""
     is_renewed: bool = False
     """It is an earlier answer, which the server has confirmed with a 304."""
+    is_private: bool = False
+    """A page's credentials unlocked it, so it is not for other crawls."""
     is_shared: bool = field(default=False, compare=False)
     """It is a copy from the store, so the server saw nothing."""
 

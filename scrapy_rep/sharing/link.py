@@ -1,46 +1,53 @@
-"""This crawl's link to its store. It batches operations, and knows whether the store is there."""
+"""A crawl's link to its store: one thread does all its I/O, and renews the crawl's leases.
+
+A lease must last while the event loop is blocked, since a request that was given the turn may not
+have left yet. If its lease lapsed, another worker would go, and this one would arrive in its gap.
+"""
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
+from functools import partial
+from math import inf
+from queue import Empty, SimpleQueue
+from threading import Thread
 from time import monotonic
 from typing import Any
 from uuid import uuid4
 
-from ..lifetime import Event, Lifetime, Threads
+from ..lifetime import Event, Lifetime, caller_from_thread, wait_even_if_closing
 from ..log import Report
-from .interface import PROBE, Operation, Release, Store, Take, Unavailable
+from ..pacing.gaps import ARRIVED_AFTER
+from .interface import BEAT, LEASE, PROBE, Operation, Release, Renew, Store, Take, Unavailable
 
 MAX_BATCH = 1000
-
-_IF_LOST = (
-    "This process keeps each delay by itself until it is back, so several together may go faster"
-    " than a site asks."
-)
+LONGEST_STALL = 300.0
+"""Seconds of a blocked event loop after which a process counts as hung and loses its leases."""
 
 _OnReply = Callable[[Any], object] | None
 _Batch = list[tuple[Operation, _OnReply, float]]
 """Each with the time at which it was asked for."""
 
 
-class Sharing:
-    """One batch is under way at a time, so operations keep their order whatever the round trip."""
+class Link:
+    """Operations keep their order. Where the store is lost, the reply is :class:`Unavailable`."""
 
-    def __init__(
-        self, store: Store, lifetime: Lifetime, report: Report, if_lost: str = _IF_LOST
-    ) -> None:
-        self.is_remote = store.blocks
-        self.is_up = True
-        self.on_change: Callable[[bool], object] = bool
+    def __init__(self, store: Store, lifetime: Lifetime, report: Report, if_lost: str) -> None:
+        self.is_remote, self.is_up = store.blocks, True
+        self.on_change: Callable[[], object] = bool
         self.snoozes_at_start = store.snoozes_at_start
-        self._store, self._if_lost = store, if_lost
         self.worker = uuid4().hex
-        self._lifetime = lifetime
-        self._report = report
-        self._thread = Threads(lifetime)
-        self._queued: _Batch = []
-        self._is_busy = self._is_closed = False
+        self.lease_seconds = LEASE if store.blocks else LONGEST_STALL
+        """Within one process no worker dies without the others, so nothing needs renewing."""
+        self.renewed_at = inf
+        """When the thread last set out to renew the leases."""
+        self.in_thread: list[Callable[[], object]] = []
+        """More for the thread to do on each beat."""
+        self._store, self._lifetime, self._report, self._if_lost = store, lifetime, report, if_lost
+        self._held: dict[str, float] = {}
+        self._renews_until = inf
+        self._queued: SimpleQueue[_Batch | None] = SimpleQueue()
+        self._thread: Thread | None = None
+        self._has_ended, self._is_closed = Event(), False
         self._warn()
 
     def _warn(self) -> None:
@@ -48,28 +55,22 @@ class Sharing:
             self._store.warning = None
             self._report.log(logging.WARNING, warning)
 
-    def send(self, operation: Operation, on_reply: _OnReply = None) -> None:
-        """Where the store is lost, the reply is the class :class:`Unavailable`."""
-        if not self._store.blocks:
-            [reply] = self._store.apply(self.worker, [operation])
-            if on_reply:
-                on_reply(reply)
-        elif not self.is_up or self._is_closed:
-            _deliver([(operation, on_reply, 0)], [Unavailable], 0)
-        else:
-            self._queued.append((operation, on_reply, monotonic()))
-            if len(self._queued) == 1 and not self._is_busy:
-                self._lifetime.later(0, self._flush)
+    def start(self) -> None:
+        if self.is_remote and not self._thread:
+            work = partial(self._work, caller_from_thread())
+            self._thread = Thread(target=work, name="scrapy-rep", daemon=True)
+            self._thread.start()
+            self._lifetime.every(BEAT, self._note_loop_is_alive)
 
-    def send_from_thread(self, operations: Sequence[Operation]) -> None:
-        """Return when they are done. A failure is left for the event loop to find."""
-        if self.is_up:
-            with suppress(Unavailable, RuntimeError):  # the latter, once the link is closed
-                self._thread.pool.submit(self._store.apply, self.worker, operations).result()
+    def _note_loop_is_alive(self) -> None:
+        self._renews_until = monotonic() + LONGEST_STALL
+
+    # Operations.
+
+    def send(self, operation: Operation, on_reply: _OnReply = None) -> None:
+        self._submit([(operation, on_reply, monotonic())])
 
     async def ask(self, *operations: Operation) -> list[Any]:
-        if not self._store.blocks:
-            return self._store.apply(self.worker, operations)
         replies: list[Any] = []
         done = Event()
 
@@ -78,56 +79,110 @@ class Sharing:
             if len(replies) == len(operations):
                 done.fire()
 
-        for operation in operations:
-            self.send(operation, collect)
-        await self._lifetime.wait(done)
+        self._submit([(operation, collect, monotonic()) for operation in operations])
+        if not done.fired:
+            await self._lifetime.wait(done)
         if not done.fired or Unavailable in replies:
             raise Unavailable
         return replies
 
-    def beat(self) -> None:
-        if not self.is_up and not self._is_busy:
-            self._queued.append((PROBE, None, 0))
-            self._flush()
+    def _submit(self, batch: _Batch) -> None:
+        if not self.is_remote:
+            _deliver(batch, self._apply(batch), monotonic())
+        elif self.is_up and not self._is_closed:
+            self.start()
+            self._queued.put(batch)
+        else:
+            _deliver(batch, [Unavailable] * len(batch), 0)
 
-    def _flush(self) -> None:
-        if self._queued and not self._is_busy:
-            batch, self._queued = self._queued[:MAX_BATCH], self._queued[MAX_BATCH:]
-            self._is_busy = True
-            self._thread.start(lambda: self._apply(batch), lambda done: self._answered(batch, done))
+    def hold(self, key: str, seconds: float) -> None:
+        """Keep renewing a lease that has been taken."""
+        self._held[key] = seconds
 
-    def _apply(self, batch: _Batch) -> tuple[list[Any], float]:
-        """The way to this thread and back is taken off each wait, or it would lengthen the gaps."""
+    def release(self, key: str, seconds: float = 0.0) -> None:
+        self._held.pop(key, None)
+        self.send(Release(key, seconds))
+
+    # The thread.
+
+    def _work(self, call_in_loop: Callable[[Callable[[], object]], object]) -> None:
+        beat_at, is_open = monotonic() + BEAT, True
+        outcome: list[Any] | Exception = []
+        while is_open:
+            batch, is_open = self._next_batch(beat_at)
+            is_lost = isinstance(outcome, Exception)
+            if is_due := is_open and (now := monotonic()) >= beat_at:
+                beat_at = now + BEAT
+                batch[:0] = [(operation, None, now) for operation in self._on_beat(now, is_lost)]
+            if batch and (is_due or not is_lost):  # only a probe can show that it is back
+                try:
+                    outcome = self._apply(batch)
+                except Exception as error:
+                    outcome = error
+            if batch:
+                call_in_loop(partial(self._answered, batch, outcome, monotonic()))
+        self._store.close()
+        call_in_loop(self._has_ended.fire)
+
+    def _next_batch(self, until: float) -> tuple[_Batch, bool]:
+        """Also return whether more may come."""
+        batch: _Batch = []
+        try:
+            while len(batch) < MAX_BATCH:
+                more = self._queued.get(timeout=0 if batch else max(until - monotonic(), 0))
+                if more is None:
+                    return batch, False
+                batch += more
+        except Empty:
+            pass
+        return batch, True
+
+    def _on_beat(self, now: float, is_lost: bool) -> Sequence[Operation]:
+        for action in self.in_thread:
+            action()
+        if is_lost:
+            return [PROBE]
+        if now > self._renews_until:
+            return []
+        self.renewed_at = now
+        return [Renew(key, seconds) for key, seconds in self._held.copy().items()]
+
+    def _apply(self, batch: _Batch) -> list[Any]:
+        """The time in the queue is taken off each wait, or it would lengthen the gaps."""
         operations = [
             Release(it.key, max(it.seconds - (monotonic() - at), 0)) if type(it) is Release else it
             for it, _, at in batch
         ]
-        return self._store.apply(self.worker, operations), monotonic()
+        return self._store.apply(self.worker, operations)
 
-    def _answered(self, batch: _Batch, done: Future[tuple[list[Any], float]]) -> None:
-        self._is_busy, error, name = False, done.exception(), self._store.name
+    def _answered(self, batch: _Batch, outcome: list[Any] | Exception, at: float) -> None:
+        is_up, name = isinstance(outcome, list), self._store.name
         self._warn()
-        if error and self.is_up:
+        if self.is_up and not is_up:
             self._report.count(f"{self._store.stat}/outages")
-            self._report.log(logging.WARNING, f"Lost {name} ({error}). {self._if_lost}")
-        elif not error and not self.is_up:
+            self._report.log(logging.WARNING, f"Lost {name} ({outcome}). {self._if_lost}")
+        elif is_up and not self.is_up:
             self._report.log(logging.INFO, f"{name[0].upper()}{name[1:]} is back; sharing again.")
-        if self.is_up != (not error):
-            self.is_up = not error
-            self.on_change(self.is_up)
-        if error:
-            batch, self._queued = batch + self._queued, []
-        _deliver(batch, *(([Unavailable] * len(batch), 0) if error else done.result()))
-        self._flush()
+        if self.is_up != is_up:
+            self.is_up = is_up
+            self._held.clear()
+            self.on_change()
+        _deliver(batch, outcome if isinstance(outcome, list) else [Unavailable] * len(batch), at)
+
+    # The end.
+
+    def closing(self) -> None:
+        """The event loop's timers have ended, but a request may still be connecting."""
+        self._renews_until = monotonic() + ARRIVED_AFTER
 
     async def close(self) -> None:
         """Return once the last gaps and pauses are stored: the next crawl may begin at once."""
         self._is_closed = True
-        if self._queued and self.is_up:
-            self._thread.pool.submit(self._apply, self._queued)
-        if self._store.blocks:
-            await self._thread.run_at_close(self._store.close)
-        self._thread.pool.shutdown(wait=False)
+        if self._thread:
+            self._queued.put(None)
+            await wait_even_if_closing(self._has_ended)
+        else:
+            self._store.close()
 
 
 def _deliver(batch: _Batch, replies: list[Any], answered_at: float) -> None:

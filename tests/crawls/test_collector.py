@@ -10,6 +10,8 @@ from scrapy_rep import gc_freeze as collector
 
 from ..crawling import Probe, crawl
 
+ON = {"REP_GC_FREEZE": True}
+
 
 class Cycle:
     def __init__(self):
@@ -65,14 +67,14 @@ def no_threshold():
 @pytest.mark.parametrize(
     ("origins", "settings", "before", "frozen"),
     [
-        (3, {}, gc.unfreeze, True),
-        (2, {}, gc.unfreeze, False),
-        (3, {"REP_GC_FREEZE": False}, gc.unfreeze, False),
-        (3, {}, switched_off, False),
-        (3, {}, no_threshold, False),
-        (3, {}, gc.freeze, False),
+        (3, ON, gc.unfreeze, True),
+        (2, ON, gc.unfreeze, False),
+        (3, {}, gc.unfreeze, False),
+        (3, ON, switched_off, False),
+        (3, ON, no_threshold, False),
+        (3, ON, gc.freeze, False),
     ],
-    ids=["many", "few", "setting", "collector off", "no threshold", "the program's own freeze"],
+    ids=["many", "few", "by default", "collector off", "no threshold", "the program's own freeze"],
 )
 def test_old_objects_are_frozen_only_in_a_crawl_of_many_origins(
     serve, origins, settings, before, frozen
@@ -99,13 +101,13 @@ class Dropping(Watching):
 def test_a_frozen_cycle_is_freed_while_the_crawl_goes_on(serve, then_many):
     *others, slow = visits(serve, 3)
     last = {"url": slow + "look", "priority": -1}
-    result = crawl([*others, slow + "drop", last], {}, Dropping, then_many=then_many)
+    result = crawl([*others, slow + "drop", last], ON, Dropping, then_many=then_many)
     assert result.notes == [True, True, False]
 
 
 def test_a_crawl_keeps_its_freeze_when_another_in_the_process_ends(serve):
     """The longer one's last page comes more than a beat after the other has closed."""
     short, long = visits(serve, 3), visits(serve, 3, "other.test")
-    later = ({}, {"requests": long, "then": [long[-1] + str(n) for n in range(3)]})
-    [other] = crawl(short, {}, Watching, beside=[later]).others
+    later = (ON, {"requests": long, "then": [long[-1] + str(n) for n in range(3)]})
+    [other] = crawl(short, ON, Watching, beside=[later]).others
     assert other.notes[-2:] == [True, False]

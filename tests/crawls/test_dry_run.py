@@ -86,3 +86,13 @@ def test_the_summary(serve):
 def test_with_nothing_to_say_nothing_is_said(serve):
     result = crawl(serve(Reply(robots("Disallow: /no"))).urls(2))
     assert (len(result.pages), result.logged("")) == (2, [])
+
+
+def test_a_dry_run_does_not_obey_the_pause_of_another_crawl(serve, tmp_path):
+    site = serve(page=[Reply("", 429, {"Retry-After": "250"}), Reply()])
+    store = {"REP_STORE_DIR": str(tmp_path), "CLOSESPIDER_TIMEOUT": 2}
+    crawl([site.url("/first")], store | {"RETRY_ENABLED": False})
+    assert crawl([site.url("/held")], store).pages == []
+    assert crawl([site.url("/dry")], store | DRY | {"CLOSESPIDER_TIMEOUT": 60}).urls == [
+        site.url("/dry")
+    ]

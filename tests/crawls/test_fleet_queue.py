@@ -27,7 +27,7 @@ from ..crawling import ROOT, Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until
 from .test_fleet import Distributed
 from .test_pacing import AllAtOnce, hours
-from .test_putting_off import StayingOpen
+from .test_deferral import StayingOpen
 
 KEY = "probe:requests"
 OURS = KEY + ":rep:v1:"
@@ -125,6 +125,15 @@ def test_held_requests_stay_in_redis_and_slow_nobody(serve, store, fleet, troubl
     assert queued(store) == 60
 
 
+def test_requests_that_come_one_by_one_do_not_pile_up_in_a_worker(serve, store, fleet):
+    """Each of them fills an empty queue, which no worker could withhold."""
+    site = serve("Crawl-delay: 200")
+    result = crawl(site.urls(30), {**fleet, "CLOSESPIDER_TIMEOUT": 2})
+    assert result.logged("Closing with 1 waiting request", "INFO")
+    assert not result.logged("wait in this process's memory", "INFO")
+    assert queued(store) == 30
+
+
 @pytest.mark.parametrize("file", ["Crawl-delay: 0.1", "Disallow:"])
 def test_priorities_within_a_host_stand(serve, store, fleet, file):
     site = serve(file)
@@ -195,7 +204,7 @@ def test_a_request_that_kills_its_workers_is_set_aside_and_no_other(serve, store
     site = serve(routes={"/poison": Reply(delay=0.1)}, page=Reply(delay=0.4))
     feed(store, [*site.urls(3), site.url("/poison")])
     for _ in range(4):
-        doomed = Crawl([], fleet, Following, lease=1)
+        doomed = Crawl([], fleet, Following, lease=2)
         doomed.process.join(60)
         assert doomed.process.exitcode == -signal.SIGKILL
     result = crawl([], fleet, Following)
@@ -353,7 +362,7 @@ def forget_robots(store):
 
 
 @pytest.mark.parametrize("reason", TROUBLES)
-def test_a_fleet_puts_a_site_off_and_resumes(serve, store, fleet, reason):
+def test_a_fleet_defers_a_site_and_resumes(serve, store, fleet, reason):
     site, other = serve(), serve(host="other.test")
     site.routes["/robots.txt"], site.page = TROUBLES[reason]()
     feed(store, site.urls(20) + other.urls(5))
@@ -371,14 +380,14 @@ def test_a_fleet_puts_a_site_off_and_resumes(serve, store, fleet, reason):
     assert (last.urls, last.stats["finish_reason"]) == (sorted(site.urls(20)), "finished")
 
 
-def test_a_site_put_off_too_often_is_refused_so_that_the_fleet_ends(serve, store, fleet):
+def test_a_site_deferred_too_often_is_refused_so_that_the_fleet_ends(serve, store, fleet):
     feed(store, serve(Reply("", 503)).urls(5))
     runs = [crawl([], {**fleet, **QUICK, "REP_MAX_DEFERRALS": 2}) for _ in range(3)]
     assert [run.stats["finish_reason"] for run in runs] == ["rep_deferred"] * 2 + ["finished"]
     assert [run.reasons for run in runs] == [[], [], ["unreachable"] * 5]
 
 
-def test_without_persistence_nothing_is_put_off_to_be_deleted(serve, store, fleet):
+def test_without_persistence_nothing_is_deferred_to_be_deleted(serve, store, fleet):
     result = crawl(serve(Reply("", 503)).urls(3), {**fleet, **QUICK, "SCHEDULER_PERSIST": False})
     assert result.reasons == ["unreachable"] * 3
 
@@ -418,7 +427,7 @@ def test_the_examples_fleet_runs():
     assert output.count("/reviews.html") == 1
 
 
-def test_more_sites_put_off_than_the_cache_holds_end_the_run(serve, store, fleet):
+def test_more_sites_deferred_than_the_cache_holds_end_the_run(serve, store, fleet):
     down = serve(Reply("", 503, delay=0.2))
     feed(store, [f"http://s{n}.test:{down.port}/" for n in range(120)])
     result = crawl([], {**fleet, **QUICK, "REP_CACHE_SIZE": 10})

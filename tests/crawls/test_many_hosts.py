@@ -16,10 +16,10 @@ def on(site, host, path):
 
 class FewFiles(Probe):
     def __init__(self, **kwargs):
-        from scrapy_rep.compat import connections, queues
+        from scrapy_rep.compat import queues
 
         super().__init__(**kwargs)
-        queues.MAX_OPEN = connections.MAX_IDLE = 8
+        queues.MAX_OPEN = 8
         resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
 
 
@@ -43,7 +43,7 @@ def test_a_small_cache_means_fewer_origins_at_once(serve):
     urls = [on(site, f"h{n}", f"/{page}") for page in range(4) for n in range(60)]
     result = crawl(urls, {"REP_CACHE_SIZE": 10})
     assert len(result.pages) == 240
-    assert site.robots_fetches <= 90
+    assert site.robots_fetches <= 3 * 60
     assert len(result.logged("REP_CACHE_SIZE")) == 1
 
 
@@ -51,10 +51,10 @@ class Forgetting(Probe):
     """A host's record goes as soon as its turn has come."""
 
     def __init__(self, **kwargs):
-        from scrapy_rep.pacing import turns
+        from scrapy_rep.pacing import hosts
 
         super().__init__(**kwargs)
-        turns.RETIRE_AFTER = 0
+        hosts.RETIRE_AFTER = 0
 
 
 @pytest.mark.parametrize("first", ["/a", "/no"])

@@ -3,12 +3,16 @@
 import time
 from datetime import datetime, timedelta, timezone
 from email.utils import formatdate
+from itertools import pairwise
 
 import pytest
+import scrapy
 from scrapy import signals
 from scrapy.core.engine import ExecutionEngine
 from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro
+
+from scrapy_rep.middleware import runtime_of
 
 from ..crawling import BY_HAND, Probe, crawl
 from ..servers import Reply, gaps, redirect, robots
@@ -267,7 +271,7 @@ def test_held_requests_stay_in_the_scheduler_and_slow_nobody(serve, tmp_path, tr
     result = crawl(urls, settings, Stopper, enough=30)
     assert len(free.pages) == 30
     assert [site.pages for site in slow] == [[]] * 6
-    assert result.notes[1] == 60
+    assert result.notes[1] == 60 - 6  # one for each host waits in the downloader
     assert not result.errors
 
 
@@ -276,7 +280,8 @@ def test_priorities_within_a_host_stand(serve):
     site = serve(Reply(robots("Crawl-delay: 0.05"), delay=1))
     priorities = [0, 0, 5, -1, 9, 0, 5]
     crawl([{"url": site.url(f"/{n}"), "priority": p} for n, p in enumerate(priorities)])
-    assert site.pages == ["/4", "/2", "/6", "/0", "/1", "/5", "/3"]
+    # As in plain Scrapy, the first has left the scheduler before the others come.
+    assert site.pages == ["/0", "/4", "/2", "/6", "/1", "/5", "/3"]
 
 
 class EmptyCounter(Probe):
@@ -387,7 +392,7 @@ def test_a_busy_host_leaves_places_free_for_hosts_that_wait_their_turn(serve):
     slow, busy = serve("Crawl-delay: 200", host="slow.test"), serve(page=Reply(delay=0.05))
     settings = {"CONCURRENT_REQUESTS": 16, **ONE_AT_A_TIME}
     result = crawl(slow.urls(2) + busy.urls(60), settings, RoomWatcher, enough=20)
-    assert max(result.notes[10:]) <= 12
+    assert max(result.notes[10:]) <= 12 + 1  # and the one that waits
 
 
 def slowly(body):
@@ -479,3 +484,52 @@ def test_a_run_that_replays_robots_txt_keeps_the_gap_to_the_run_before(serve, tm
         crawl([site.url(path)], {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(tmp_path)})
     assert site.paths == ["/robots.txt", "/a", "/b"]
     assert min(gaps(site)) >= 2
+
+
+def test_the_latency_of_a_proxy_never_shortens_a_gap(serve):
+    """Slow proxies make the server look slow, and then a request goes through a fast one."""
+    arrivals = []
+
+    def proxy_that_takes(seconds):
+        def forward(hit):
+            time.sleep(seconds)
+            arrivals.append(time.monotonic())
+            return Reply()
+
+        return serve("Crawl-delay: 0.5", page=forward).origin
+
+    proxies = [proxy_that_takes(0.3)] * 5 + [proxy_that_takes(0)]
+    crawl([{"url": f"http://a.test/{n}", "meta": {"proxy": p}} for n, p in enumerate(proxies)])
+    assert len(arrivals) == 6
+    assert min(later - earlier for earlier, later in pairwise(arrivals)) >= 0.5
+
+
+class Evicting:
+    """Holds a request until other origins have taken its rules' place, and then renames it."""
+
+    def __init__(self, crawler):
+        self.crawler = crawler
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        return cls(crawler)
+
+    async def process_request(self, request):
+        if request.url.endswith("/renamed"):
+            for url in self.crawler.spider.others:
+                await self.crawler.engine.download_async(scrapy.Request(url))
+            request.headers["User-Agent"] = "Banned"
+
+
+class NoMemory(Probe):
+    async def start(self):
+        runtime_of(self.crawler).pacer.origins._max_bytes = 1
+        yield self.request(self.requests[0])
+
+
+def test_a_later_user_agent_is_judged_although_the_rules_have_been_evicted(serve):
+    site, other = serve("User-agent: Banned; Disallow: /"), serve(host="b.test")
+    settings = {"DOWNLOADER_MIDDLEWARES": {Evicting: 600}}
+    result = crawl([site.url("/renamed")], settings, NoMemory, others=other.urls(1))
+    assert (result.reasons, site.pages, other.pages) == (["disallow"], [], ["/p0"])
+    assert result.logged("more origins than REP_CACHE_SIZE")

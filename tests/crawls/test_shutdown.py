@@ -120,3 +120,11 @@ def test_a_request_that_jobdir_cannot_store_takes_no_start_request_with_it(serve
     site = serve("Crawl-delay: 0.01")
     result = crawl(site.urls(20), {"JOBDIR": str(tmp_path)}, Lambdas)
     assert (result.urls, len(site.pages)) == (sorted(site.urls(20)), 40)
+
+
+def test_a_request_that_waits_in_a_download_slot_does_not_hold_up_the_close(serve):
+    """Each asks before the others have been sent, and before the host's delay is known."""
+    site = serve("User-agent: slow; Crawl-delay: 250", page=Reply(delay=1))
+    requests = [*site.urls(3), {"url": site.url("/slow"), "headers": {"User-Agent": "slow"}}]
+    result = crawl(requests, {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "CLOSESPIDER_TIMEOUT": 3})
+    assert (result.stats["finish_reason"], len(site.pages)) == ("closespider_timeout", 1)

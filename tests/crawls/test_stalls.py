@@ -9,7 +9,7 @@ import pytest
 from scrapy import signals
 from scrapy.utils.asyncio import call_later
 
-from scrapy_rep import stand_in
+from scrapy_rep.sharing import link
 
 from ..crawling import Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until
@@ -135,7 +135,7 @@ def test_crawlers_that_stall_together_do_not_then_go_together(serve):
 
 class Hung(Blocker):
     def block(self):
-        stand_in.LONGEST_STALL = 1
+        link.LONGEST_STALL = 1
         call_later(1, time.sleep, 600)
 
 
@@ -160,7 +160,7 @@ def test_a_worker_that_gets_no_reply_does_not_keep_the_host(serve, store, spider
 
 class Lingering(Probe):
     def parse(self, response):
-        self.threads = [thread for thread in threading.enumerate() if thread.name == "scrapy-rep"]
+        self.threads = [thread for thread in threading.enumerate() if "scrapy-rep" in thread.name]
         self.crawler.signals.connect(self.stopped, signals.engine_stopped)
 
     def stopped(self):
@@ -169,5 +169,9 @@ class Lingering(Probe):
             self.notes.append(thread.is_alive())
 
 
-def test_the_thread_that_keeps_leases_ends_with_the_crawl(serve):
-    assert crawl(serve("Crawl-delay: 0.1").urls(1), {}, Lingering).notes == [False]
+def test_one_thread_serves_a_store_and_ends_with_the_crawl(serve, store):
+    assert crawl(serve("Crawl-delay: 0.1").urls(1), store.settings, Lingering).notes == [False]
+
+
+def test_without_a_store_there_is_no_thread(serve):
+    assert crawl(serve("Crawl-delay: 0.1").urls(1), {}, Lingering).notes == []

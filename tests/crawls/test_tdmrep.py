@@ -138,12 +138,12 @@ def test_a_replay_needs_no_site(serve, tmp_path):
         site.close()
 
 
-def test_an_outage_puts_requests_off(serve, tmp_path):
+def test_an_outage_defers_requests(serve, tmp_path):
     site = serve(routes={TDMREP: Reply("", 503)})
     settings = {**MINER, "JOBDIR": str(tmp_path), "REP_UNREACHABLE_WAIT": 0}
     result = crawl(both(site), settings)
     assert (result.stats["finish_reason"], result.errors) == ("rep_deferred", [])
-    assert "tdmrep.json answered 503" in result.logged("Put off 2 requests")[0]
+    assert "tdmrep.json answered 503" in result.logged("Deferred 2 requests")[0]
     site.routes[TDMREP] = RESERVING
     result = crawl([], settings)
     assert (refusals(result, site), result.urls) == (RESERVED, [site.url("/yes")])

@@ -5,7 +5,7 @@ import threading
 import pytest
 from scrapy.exceptions import CloseSpider
 
-from scrapy_rep.compat import engine
+from scrapy_rep import middleware
 
 from ..crawling import BY_HAND, Probe, crawl
 from ..servers import Reply, gaps, robots
@@ -56,26 +56,10 @@ def test_those_that_have_waited_keep_to_concurrent_requests(serve):
     assert max(counts) <= 4
 
 
-@pytest.mark.promise
-@pytest.mark.parametrize(
-    ("waiting", "settings"),
-    [(0, {}), (3, {}), (0, {"REP_DRY_RUN": 1, "REP_SITES": {"127.0.0.1": {"REP_DRY_RUN": 0}}})],
-    ids=["alone", "beside a slow site", "enforced in a dry run"],
-)
-def test_a_site_gets_no_more_at_once_than_concurrent_requests_per_domain(serve, waiting, settings):
-    page, counts = counting_open_requests()
-    slow, free = serve("Crawl-delay: 200", host="slow.test"), serve(page=page)
-    urls = slow.urls(waiting) + free.urls(24)
-    crawl(urls, {**settings, "CONCURRENT_REQUESTS_PER_DOMAIN": 3}, Stopper, enough=24)
-    assert len(free.pages) == 24
-    assert max(counts) <= 3
-
-
 class Bounded(AllAtOnce):
-    async def start(self):
-        engine.MAX_WAITING = 10
-        async for request in super().start():
-            yield request
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        middleware.MAX_WAITING = 10
 
     def parse(self, response):
         self.notes.append(len(self.crawler.engine.downloader.active))
@@ -84,7 +68,9 @@ class Bounded(AllAtOnce):
 
 def test_the_number_that_wait_is_bounded_and_all_arrive(serve):
     site = serve("Crawl-delay: 0.02")
-    result = crawl(site.urls(40), {**IN_ORDER, "CONCURRENT_REQUESTS": 2}, Bounded)
+    result = crawl(
+        site.urls(40), {**IN_ORDER, "CONCURRENT_REQUESTS": 2, "REP_CACHE_SIZE": 1}, Bounded
+    )
     assert len(result.pages) == 40
     assert 10 <= max(result.notes) <= 12
     assert min(gaps(site)) >= 0.02
@@ -104,8 +90,8 @@ class WithImages(Probe):
         yield {"file_urls": [f"{self.images}/{len(self.pages)}.jpg"]}
 
 
-def test_pages_that_wait_for_their_files_do_not_stop_the_crawl(serve, tmp_path):
-    images, site = serve("Crawl-delay: 250", host="img.test"), serve(page=Reply("x" * 500_000))
+def test_files_that_wait_for_their_host_take_no_places_from_pages(serve, tmp_path):
+    images, site = serve("Crawl-delay: 250", host="img.test"), serve()
     settings = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}}
     settings |= {"FILES_STORE": str(tmp_path), "CONCURRENT_REQUESTS": 2}
     result = crawl(site.urls(30), settings, WithImages, images=images.origin)

@@ -16,8 +16,8 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...compat.delays import SlotDelays
-from ...compat.engine import ATTEMPT
 from ...pacing.forecast import DAY, Lane, Terms, Timetable, forecast
+from ...pacing.origins import FEWEST_STARTING
 from ...policy.judgement import Decision, grounds, is_robots_txt, judge, needs_tdmrep
 from ...policy.outcome import Document
 from ...policy.settings import Policy
@@ -28,6 +28,7 @@ from ...protocol.pace import NO_PACE
 from ...protocol.rules import Verdict
 from ...runtime import Runtime
 from ...targets import Targets, url_on_the_wire
+from ...ticket import ATTEMPT
 from .job import FETCHED, GIVEN, NOT_ALLOWED, Fetches, Job, Site, is_offsite, rules_of
 from .sitemaps import Sitemaps
 
@@ -287,7 +288,7 @@ class Survey:
             files = sum(not site.target.bypass for site in sites)
         # Some robots.txt are asked for only when the host's delay is known: a mirror's, and
         # those of more origins than a crawl starts on at once.
-        at_once = self._run.driver.frontier.max_starting
+        at_once = max(self._run.concurrency(), FEWEST_STARTING)
         mirrors = [site for site in sites[1:] if not (site.given or site.visits)]
         late = {site for site in (*mirrors, *sites[at_once:]) if not site.target.bypass}
         for site in sites:

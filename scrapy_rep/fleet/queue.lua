@@ -1,27 +1,19 @@
-"""What Redis runs for a fleet's queue. ``docs/fleet.md`` lists its keys, which are a stored format.
+-- What Redis runs for a fleet's queue. docs/fleet.md lists the keys, which are a stored format.
+-- shared_queue.py calls it, and defines WITHHELD (in milliseconds) and SUSPECT above this text.
+--
+-- As long as a queue holds a request, it is in exactly one of four sorted sets. A claim from `free`
+-- gives a batch of requests. A claim from `new`, `turns` or `put-off` (the deferred queues) gives
+-- one, and the queue is withheld from all workers until the one that claimed it files it again.
+--
+-- KEYS[1] is scrapy-redis's own key. ARGV has the worker, the length of its lease, the queues to
+-- skip, the time since its last progress, and then the operations.
 
-A queue is in exactly one of four sorted sets, as long as it holds a request. Whoever claims from
-``new``, ``turns`` or ``put-off`` gets one request, and the queue is withheld from the others until
-that worker says when its next turn is. Those times only steer the work: a host's lease in the
-store is what keeps the delay.
-"""
-
-WITHHELD = 20.0
-"""Seconds after which a queue is no longer withheld, unless its worker says so again."""
-
-SUSPECT = 2
-"""The deaths of workers after which a request is tried alone."""
-
-SCRIPT = (
-    f"local WITHHELD = {WITHHELD * 1000}"
-    f"\nlocal SUSPECT = {SUSPECT}"
-    + r"""
 local plain, me = KEYS[1], ARGV[1]
 local P, time = plain .. ':rep:v1:', redis.call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
 local call, SETS = redis.call, {'new', 'free', 'turns', 'put-off'}
 local LEASE = tonumber(ARGV[2])
--- A site that is put off is tried again only if it was due by this worker's last progress. Retries
+-- A deferred site is tried again only if it was due by this worker's last progress. Retries
 -- of many sites would otherwise keep each other going for ever.
 local progress = now - ARGV[4]
 local held, workers = P .. 'held:' .. me, P .. 'workers'
@@ -249,7 +241,7 @@ function run.failed(origin, enough)
     end
     return count >= math.min(enough, call('ZCARD', workers)) and 1 or 0
 end
-function run.put_off()
+function run.deferred()
     local rows = {}
     for i, name in ipairs(call('ZRANGE', P .. 'put-off', 0, -1)) do
         rows[i] = {name, call('ZCARD', P .. 'q:' .. name), call('HGET', P .. 'why', name) or ''}
@@ -278,5 +270,3 @@ while at < #ARGV do
     at = last + 1
 end
 return replies
-"""
-)

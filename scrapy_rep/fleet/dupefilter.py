@@ -1,4 +1,7 @@
-"""scrapy-redis marks a request as seen and then pushes it. A kill in between would lose it."""
+"""Stores a new request in the same step in which the dupefilter marks it as seen.
+
+scrapy-redis marks a request and then pushes it, so a kill in between would lose it.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,20 +17,20 @@ _STOCK = "scrapy_redis.dupefilter", "RFPDupeFilter.request_seen"
 Prepare = Callable[[Request], tuple[Entry, Filed]]
 
 
-class Filtering:
-    """Stands in for the dupefilter's ``request_seen``, and stores a new request as it answers."""
+class StoringFilter:
+    """Replaces the dupefilter's ``request_seen``, and stores a new request as it answers."""
 
     def __init__(self, dupefilter: Any, shared: SharedQueue, prepare: Prepare) -> None:
         self.stored: Request | None = None
-        """The scheduler is about to push it."""
+        """It is in Redis already, although the scheduler is about to push it."""
         self._filter, self._shared, self._prepare = dupefilter, shared, prepare
-        self._their_own = dupefilter.request_seen
+        self._original = dupefilter.request_seen
         method = type(dupefilter).request_seen
         self._is_stock = (method.__module__, method.__qualname__) == _STOCK
         dupefilter.request_seen = self._request_seen
 
     def _request_seen(self, request: Request) -> bool:
-        is_new = self._push_if_new(request) if self._is_stock else self._ask_their_own(request)
+        is_new = self._push_if_new(request) if self._is_stock else self._ask_custom_filter(request)
         self.stored = request if is_new else None
         return not is_new
 
@@ -52,7 +55,7 @@ class Filtering:
             self._shared.error = error
             return False
 
-    def _ask_their_own(self, request: Request) -> bool:
+    def _ask_custom_filter(self, request: Request) -> bool:
         """The request is under lease meanwhile, so that a kill costs at most a duplicate."""
         shared, (entry, filed) = self._shared, self._prepare(request)
         shared.keep(entry)
@@ -61,7 +64,7 @@ class Filtering:
         except Unavailable:
             is_new = True
         else:
-            is_new = not self._their_own(request)
+            is_new = not self._original(request)
         if is_new:
             shared.push(entry, filed)
         shared.done(entry)

@@ -38,7 +38,7 @@ def test_a_job_resumes_into_trouble_and_again_after_it(serve, tmp_path, way, rea
     second = crawl(other.urls(5), settings)
     assert (second.urls, second.errors) == (other.urls(5), [])
     assert (second.stats["finish_reason"], second.stats["rep/deferred"]) == ("rep_deferred", left)
-    [warning] = second.logged("Put off", "WARNING")
+    [warning] = second.logged("Deferred", "WARNING")
     assert f"{site.origin} {left} ({reason}: " in warning
     assert ("; resume at " if reason == "visit_time" else "; resume once") in warning
 
@@ -123,7 +123,7 @@ def test_exempt_requests_are_put_off_too(serve, tmp_path, way):
     site, settings = serve(page=Reply("", 503)), {**way, **QUICK, "JOBDIR": str(tmp_path)}
     requests = [{"url": url, "meta": {"dont_obey_robotstxt": True}} for url in site.urls(20)]
     first = crawl(requests, settings)
-    assert (first.stats["rep/deferred"], len(first.logged("putting its requests off"))) == (20, 1)
+    assert (first.stats["rep/deferred"], len(first.logged("deferring its requests"))) == (20, 1)
     site.page = Reply()
     assert crawl([], settings).urls == sorted(site.urls(20))
 

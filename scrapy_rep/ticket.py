@@ -1,0 +1,67 @@
+"""What we keep with a request: on its ticket while it is in the downloader, and in its meta."""
+
+from weakref import WeakKeyDictionary
+
+from scrapy import Request
+
+from .pacing.waiting import Ticket
+from .policy.judgement import Decision, Judged
+from .policy.targets import Target
+
+ATTEMPT = "_rep_attempt"
+"""In the meta of our own requests."""
+TRAIL, ORIGINAL_URL = "_rep_trail", "rep_original_url"
+"""In the meta of a request that has been moved; see ``cleanparam.trail``."""
+_FILTER_AGAIN = "_rep_filter_again"
+
+JUDGED: WeakKeyDictionary[Request, Judged] = WeakKeyDictionary()
+"""Kept beside the request and not in its meta, so that no copy of meta can carry a mark away."""
+
+
+class RequestTicket(Ticket):
+    judged: Judged | None = None
+    """What admitted it."""
+    is_durable: bool | None = False
+    """Whether it came from a queue that outlasts the run. None if the queue is not ours."""
+    is_rescheduled = False
+    is_overloaded = False
+    """Its reply signalled overload."""
+    is_stray = False
+    """It has reached the wire without passing the middlewares."""
+    holders = 1
+    """A reference count: one for the middlewares, and one while a download handler has it."""
+
+    def __init__(self, request: Request, target: Target) -> None:
+        self.request = request
+        self.priority, self.retries = request.priority, request.meta.get("retry_times", 0)
+        self.is_own = ATTEMPT in request.meta
+        self.aim(target)
+
+    def aim(self, target: Target) -> None:
+        self.target, self.host, self.origin_name = target, target.host, target.origin
+        self.keeps_place = target.policy.dry_run
+
+
+def add_marks(request: Request, more: Decision) -> None:
+    """The request has been judged again, for another name or URL."""
+    first = JUDGED[request]
+    assert first.decision
+    decision = first.decision._replace(
+        marks=tuple({*first.decision.marks, *more.marks}),
+        statements=first.decision.statements + more.statements,
+        tdm_policy=more.tdm_policy or first.decision.tdm_policy,
+    )
+    JUDGED[request] = first._replace(decision=decision)
+
+
+def unfiltered_once(request: Request) -> Request:
+    """A plain ``dont_filter=True`` would stay on the request, and be inherited by its redirects."""
+    if not request.dont_filter:
+        request.dont_filter = True
+        request.meta[_FILTER_AGAIN] = True
+    return request
+
+
+def filter_again(request: Request) -> None:
+    if request.meta.pop(_FILTER_AGAIN, False):
+        request.dont_filter = False
