@@ -4,7 +4,20 @@ import platform
 from importlib.metadata import version
 from pathlib import Path
 
-from . import backoff, broad, crawls, engine, files, fleet, opt_outs, pacing, plan, report, store
+from . import (
+    backoff,
+    broad,
+    crawls,
+    engine,
+    files,
+    fleet,
+    footprint,
+    opt_outs,
+    pacing,
+    plan,
+    report,
+    store,
+)
 
 PARTS = (
     "engine",
@@ -13,6 +26,7 @@ PARTS = (
     "pacing",
     "queue",
     "cpu",
+    "footprint",
     "opt-outs",
     "plan",
     "report",
@@ -53,6 +67,7 @@ def main() -> None:
         "pops": fleet.pop_cost,
         "queue": pacing.queue_cost,
         "cpu": crawls.cpu_per_page,
+        "footprint": footprint.counts,
         "opt-outs": opt_outs.compare,
         "plan": plan.growth,
         "report": report.growth,
