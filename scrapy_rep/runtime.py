@@ -203,7 +203,7 @@ class Runtime:
 
     def _log_waits(self, lead: str) -> None:
         if self.pacer.waiting.lines or self.pacer.gates:
-            from .status import log_waits
+            from .monitoring import log_waits
 
             log_waits(self, lead)
 
