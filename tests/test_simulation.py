@@ -172,6 +172,11 @@ def test_a_small_cache_means_fewer_origins_at_once_and_one_fetch_each():
     assert broad(600, 6, delay=0, cache_size=100).counts["robots.txt"] == 600
 
 
+def test_origins_with_one_request_each_start_as_fast_as_their_files_arrive():
+    """Each takes two replies of 30 ms, and sixteen go at a time."""
+    assert broad(800, pages=1, delay=0).clock.now < 1.5 * 800 * 2 * 0.03 / 16
+
+
 def test_a_free_site_is_not_kept_out_by_a_cache_full_of_slow_ones():
     slow = [Server(f"slow{n}", (250.0,)) for n in range(30)]
     world = World(0, [*slow, free := Server("free")])

@@ -58,8 +58,10 @@ class Origins:
         """Their rules are known, and they have no users."""
         self._working: dict[Origin, None] = {}
         """Their rules are known, and they have users."""
-        self._starting: set[Origin] = set()
-        """Their robots.txt is not in, and was wanted less than ``START_SECONDS`` seconds ago."""
+        self._starting: set[str] = set()
+        """Their robots.txt is not in, and was wanted less than ``START_SECONDS`` seconds ago.
+        They are names, as an origin has no record between leaving its queue and getting a ticket.
+        """
 
     def use(self, name: str, host: str) -> Origin:
         origin = self.by_name.get(name) or self.by_name.setdefault(name, Origin(name, host))
@@ -84,7 +86,7 @@ class Origins:
         assert ticket.origin
         ticket.origin.is_open = False
         # With one request at a time, letting another go meanwhile would change the crawl's order.
-        is_brief = ticket.origin in self._starting and self._environment.concurrency() == 1
+        is_brief = ticket.origin_name in self._starting and self._environment.concurrency() == 1
         self._waiting.join(ticket, ticket.origin, is_brief)
         self._waiting.set_cause(ticket.origin, Cause.ROBOTS_TXT)
 
@@ -109,17 +111,17 @@ class Origins:
         return max(room, 0)
 
     def is_begun(self, origin: Origin) -> bool:
-        return bool(origin.rules_bytes or origin.tickets) or origin in self._starting
+        return bool(origin.rules_bytes or origin.tickets) or origin.name in self._starting
 
     def start(self, origin: Origin) -> None:
-        if origin not in self._starting:
-            self._starting.add(origin)
-            self._environment.later(START_SECONDS, partial(self._stop_starting, origin))
+        if origin.name not in self._starting:
+            self._starting.add(origin.name)
+            self._environment.later(START_SECONDS, partial(self._stop_starting, origin.name))
 
-    def _stop_starting(self, origin: Origin) -> None:
-        if origin in self._starting:
-            self._starting.remove(origin)
-            for ticket in list(origin.tickets):
+    def _stop_starting(self, name: str) -> None:
+        if name in self._starting:
+            self._starting.remove(name)
+            for ticket in list(self.by_name[name].tickets if name in self.by_name else ()):
                 self._waiting.park(ticket)
             self._environment.wake_engine()
 
@@ -134,7 +136,7 @@ class Origins:
         origin.is_used, origin.extra_requests = False, 0
         self._trim()
         self._waiting.wake_all(origin)
-        self._stop_starting(origin)
+        self._stop_starting(origin.name)
         self.release(origin)
 
     def _trim(self) -> None:
