@@ -95,7 +95,7 @@ def test_a_delay_that_grows_counts_from_the_last_visit_however_long_ago(crawl, a
 @pytest.mark.parametrize("delay_at_first", [1, 100])
 def test_the_gap_to_the_run_before_outlasts_a_long_replay(crawl, delay_at_first, asked_at):
     crawl.knows("a", delay_at_first, visited_at=-inf)
-    crawl.pacer.hosts.earlier_run_at("a", 0)
+    crawl.pacer.hosts.note_earlier_run("a", 0)
     assert crawl.send("a", 100, asked_at).sent_at == 100
 
 

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from functools import partial
+from math import inf
 from typing import Any
 
 from .waiting import Cause, Environment, Line, Ticket, Waiting
@@ -51,6 +52,7 @@ class Origins:
     def __init__(self, size: int, environment: Environment, waiting: Waiting) -> None:
         self.size = size
         self.has_overflowed = False
+        self._starts_from = -inf
         self.by_name: dict[str, Origin] = {}
         self._environment, self._waiting = environment, waiting
         self._bytes, self._max_bytes = 0, max(MIN_BYTES, size * BYTES_AN_ORIGIN)
@@ -105,10 +107,20 @@ class Origins:
         """How many more origins can be begun now. *may_overflow* is for a crawl that would idle."""
         room = max(self._environment.concurrency(), FEWEST_STARTING) - len(self._starting)
         if room > 0 and len(self._working) + len(self._starting) >= self.size:
-            self.has_overflowed = True
+            self._note_overflow()
             has_memory = self._idle or self._bytes < 0.9 * self._max_bytes
-            return room if may_overflow and has_memory else 0
-        return max(room, 0)
+            room = room if may_overflow and has_memory else 0
+        return max(room, 0) if self._environment.now() >= self._starts_from else 0
+
+    def _note_overflow(self) -> None:
+        """The first time, no origin starts for a moment, and Scrapy reads more start requests.
+
+        Those for the origins in the cache then go before their rules are dropped.
+        """
+        if not self.has_overflowed:
+            self.has_overflowed = True
+            self._starts_from = self._environment.now() + 0.9 * START_SECONDS
+            self._environment.later(START_SECONDS, self._environment.wake_engine)
 
     def is_begun(self, origin: Origin) -> bool:
         return bool(origin.rules_bytes or origin.tickets) or origin.name in self._starting
@@ -151,7 +163,7 @@ class Origins:
             self._evict(victim)
 
     def _evict(self, origin: Origin) -> None:
-        self.has_overflowed = True
+        self._note_overflow()
         self._bytes -= origin.rules_bytes
         origin.rules_bytes, origin.site, origin.is_open = 0, None, False
         if origin.users:
