@@ -9,7 +9,9 @@ import signal
 import socket
 import subprocess
 import sys
+import timeit
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
@@ -18,6 +20,8 @@ from scrapy import Request, Spider, signals
 from scrapy.crawler import AsyncCrawlerProcess
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response, TextResponse
+
+import scrapy_rep
 
 from .files import plain_file
 
@@ -122,6 +126,9 @@ class Beside(Pages):
         assert self.crawler.stats
         while self.crawler.stats.get_value("robotstxt/response_count", 0) < self.hosts:
             await asyncio.sleep(0.1)
+        self.result["status"] = min(
+            timeit.repeat(partial(scrapy_rep.status, self.crawler), "gc.enable()", number=1)
+        )
         # The crawl that this one is compared with starts at the same moment.
         Path(self.folder, str(self.hosts)).touch()
         while len(os.listdir(self.folder)) < 2:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .fleet.queue import RepRedisQueue
     from .marks import Directives, directives, robots_txt
     from .middleware import RepMiddleware, robots_txt_for
+    from .monitoring import HostStatus, status
     from .parser import RepRobotParser
     from .protocol.lines import Diagnostic
     from .protocol.robots import RobotsTxt
@@ -24,6 +25,7 @@ __all__ = [
     "Diagnostic",
     "Directives",
     "ForbiddenByRobots",
+    "HostStatus",
     "RepMiddleware",
     "RepPriorityQueue",
     "RepRedisQueue",
@@ -36,6 +38,7 @@ __all__ = [
     "robots_txt",
     "robots_txt_for",
     "signals",
+    "status",
 ]
 
 # Names load on first use: the engine must import without Scrapy, and every `scrapy` command
@@ -45,6 +48,7 @@ _HOMES = {
     "Diagnostic": ".protocol.lines",
     "Directives": ".marks",
     "ForbiddenByRobots": ".errors",
+    "HostStatus": ".monitoring",
     "RepMiddleware": ".middleware",
     "RepPriorityQueue": ".queue",
     "RepRedisQueue": ".fleet.queue",
@@ -56,6 +60,7 @@ _HOMES = {
     "directives": ".marks",
     "robots_txt": ".marks",
     "robots_txt_for": ".middleware",
+    "status": ".monitoring",
 }
 
 # A JOBDIR or a fleet's queue may hold pickles of our public classes under their earlier modules.

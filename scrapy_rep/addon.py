@@ -1,6 +1,8 @@
 """The one line that turns it all on."""
 
 import logging
+import os
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -12,10 +14,14 @@ from scrapy.utils.python import global_object_name
 import scrapy_rep
 
 from .compat.engine import enabled_downloader_middlewares, has_scrapys_scheduler
-from .policy.settings import is_dry_run
+from .policy.settings import SITES, Policies, dropped_sites, is_dry_run
+from .protocol.rules import FIRST_MATCH
+
+logger = logging.getLogger("scrapy_rep")
 
 BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 
+_PROJECT_SITES = "_REP_SITES_OF_THE_PROJECT"
 _DOWNLOADER_ORDER = 100
 _SPIDER_ORDER = 950  # next to the spider: other middlewares never see what it drops
 
@@ -25,6 +31,12 @@ class Addon:
 
     def __init__(self) -> None:
         self._built_in_disabled = False
+
+    @classmethod
+    def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
+        """This is the last moment before a spider's settings replace the project's."""
+        if SITES in settings:
+            settings.set(_PROJECT_SITES, settings[SITES], "addon")
 
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
@@ -73,11 +85,33 @@ def check_company(settings: BaseSettings) -> None:
         names = " and ".join(map(global_object_name, ours))
         raise ValueError(f"DOWNLOADER_MIDDLEWARES has both {names}. Take one of them out.")
     for theirs in (cls for cls in enabled if issubclass(cls, RobotsTxtMiddleware)):
-        logging.getLogger("scrapy_rep").warning(
+        logger.warning(
             "%s extends Scrapy's robots.txt middleware and runs beside ours, so robots.txt is"
             " fetched twice and whatever either refuses is refused. Take it out of"
             " DOWNLOADER_MIDDLEWARES; REP_SITES can exempt a site or change its settings.",
             global_object_name(theirs),
+        )
+
+
+def warn_of_surprises(settings: BaseSettings, policies: Policies) -> None:
+    """For settings that are valid, but unlikely to do what the user thinks."""
+    purposes = {it.purpose for it in policies.all() if it.obey and it.mode == FIRST_MATCH}
+    if purposes - {None, "search"}:
+        logger.warning(
+            'REP_PURPOSE is set, but REP_MODE is "first-match", which can fetch what RFC 9309'
+            ' refuses: "Allow: /" voids the bans below it. REP_MODE = "cautious" obeys them.'
+        )
+    if settings.getpriority(SITES) != SETTINGS_PRIORITIES["spider"]:
+        return
+    # Where the project does not list the add-on, only its module still has its own value.
+    module = sys.modules.get(os.environ.get("SCRAPY_SETTINGS_MODULE", ""))
+    project = settings.get(_PROJECT_SITES) or getattr(module, SITES, None)
+    if dropped := dropped_sites(project, settings[SITES]):
+        logger.warning(
+            "This spider's REP_SITES replaces the project's, and so drops its settings for %s. To"
+            " keep them, import REP_SITES from the project's settings module, and write"
+            ' custom_settings = {"REP_SITES": {**REP_SITES, ...}}.',
+            ", ".join(dropped),
         )
 
 

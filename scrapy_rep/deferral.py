@@ -176,7 +176,7 @@ class JobKeeper:
         run.events.closed.append(self._write)
 
     def _started(self) -> None:
-        if self._run.has_queue:
+        if self._run.queues:
             self._run.engine.idle_when(self._is_all_deferred)
 
     def _read(self) -> None:

@@ -69,4 +69,4 @@ class DryRun:
         elif outcome and backoff:
             backoff.succeeded(ticket.sent_at, ticket.retries, now)
         if backoff:
-            self._run.report_of(ticket).backed_off(backoff, ticket.retries)
+            self._run.report_of(ticket).backed_off(backoff, ticket.retries, 0.0)

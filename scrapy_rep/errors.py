@@ -9,6 +9,8 @@ class ForbiddenByRobots(IgnoreRequest):
     """The request was refused. ``reason`` says why, and ``verdict`` by which line."""
 
     __module__ = "scrapy_rep"  # in a pickle, a name that workers of every release can import
+    _raise_instead: BaseException | None = None
+    """What the errback gets in its place, under ``REP_OUTAGE_AS_ERROR``."""
 
     def __init__(self, message: str, reason: str, verdict: Verdict) -> None:
         super().__init__(message)

@@ -83,8 +83,9 @@ class Lifetime:
             action()
 
         def cancel() -> None:
-            self._timers.discard(timer)
-            timer.cancel()
+            if timer in self._timers:
+                self._timers.remove(timer)
+                timer.cancel()
 
         timer = call_later(max(delay, 0), run)
         self._timers.add(timer)

@@ -3,11 +3,11 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
-from math import inf
 from typing import TYPE_CHECKING, Protocol
 
+from .pacing.backoff import FIRST_PROBE, Backoff
 from .policy import judgement as reasons
-from .policy.judgement import Decision, Judged, grounds
+from .policy.judgement import Decision, Judged, grounds, overruled_allow
 from .policy.outcome import Answer, Document, Outcome
 from .policy.snapshot import Access, Snapshot
 from .policy.targets import Target, without_credentials
@@ -19,7 +19,6 @@ from .summary import Summary
 from .words import clock_time, counted
 
 if TYPE_CHECKING:
-    from .pacing.backoff import Backoff
     from .policy.changes import Change
 
 logger = logging.getLogger("scrapy_rep")
@@ -31,32 +30,41 @@ NO_FILE = Snapshot(Access.ABSENT)
 _RECENT_SITES = 1000
 _REMEDIES = {
     reasons.DISALLOWED: (
-        "REP_MODE chooses how rules are read; ROBOTSTXT_OBEY = False in REP_SITES exempts a site."
+        "REP_MODE and REP_SITES",
+        "REP_MODE chooses how rules are read; ROBOTSTXT_OBEY = False in REP_SITES exempts a site.",
     ),
-    reasons.NOINDEXED: 'REP_NOINDEX = "flag" fetches such pages and marks them.',
-    reasons.PURPOSE: "The site says no to this crawl's REP_PURPOSE.",
-    reasons.ALSO_OBEY: "That robot is in REP_ALSO_OBEY.",
+    reasons.NOINDEXED: ("REP_NOINDEX", 'REP_NOINDEX = "flag" fetches such pages and marks them.'),
+    reasons.PURPOSE: ("REP_PURPOSE", "The site says no to this crawl's REP_PURPOSE."),
+    reasons.ALSO_OBEY: ("REP_ALSO_OBEY", "That robot is in REP_ALSO_OBEY."),
     reasons.EXCESS_DELAY: (
-        'That is more than REP_MAX_DELAY. Raise it, or set REP_ON_EXCESS_DELAY = "clamp".'
+        "REP_MAX_DELAY",
+        'That is more than REP_MAX_DELAY. Raise it, or set REP_ON_EXCESS_DELAY = "clamp".',
     ),
     reasons.VISIT_TIME: (
+        "REP_VISIT_TIME",
         'The site is closed now. REP_VISIT_TIME = "wait" waits up to REP_MAX_VISIT_WAIT for it,'
-        ' and "ignore" goes ahead.'
+        ' and "ignore" goes ahead.',
     ),
     reasons.UNAUTHORIZED: (
+        "REP_ON_UNAUTHORIZED",
         "Object stores answer so for a missing file, and RFC 9309 lets a robot in: to crawl the"
-        ' site, set REP_ON_UNAUTHORIZED = "allow", in REP_SITES for it alone.'
+        ' site, set REP_ON_UNAUTHORIZED = "allow", in REP_SITES for it alone.',
     ),
     reasons.UNREACHABLE: (
-        "It will be tried again later. REP_UNREACHABLE_WAIT sets how long requests wait for a"
-        ' busy server, and REP_ON_UNREACHABLE = "allow" crawls without the file.'
+        "REP_ON_UNREACHABLE",
+        "A refused request is not retried. REP_UNREACHABLE_WAIT sets how long requests wait for a"
+        " busy server, JOBDIR keeps them for the next run if the failure may pass, and"
+        ' REP_ON_UNREACHABLE = "allow" crawls without the file.',
     ),
     reasons.OVERLOADED: (
-        "A later request tries again. REP_OVERLOAD_WAIT sets how long requests wait, and with"
-        " JOBDIR they are kept for the next run."
+        "REP_OVERLOAD_WAIT",
+        "A refused request is not retried. REP_OVERLOAD_WAIT and REP_MAX_DELAY set how long"
+        " requests wait, and JOBDIR keeps them for the next run.",
     ),
 }
-# A rule that refuses a page is routine. These shut a whole site.
+"""For each reason, the setting that changes it, and the advice that a crawl gets once."""
+_USE_LONGEST_MATCH = 'To do the same, set REP_MODE = "longest-match" for this site in REP_SITES.'
+# A rule that refuses a page is routine. The other reasons shut a whole site.
 _ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED, reasons.ALSO_OBEY)
 
 
@@ -109,6 +117,12 @@ class Report:
             self._said.add(message)
             self.log(logging.INFO, message)
 
+    def advice(self, text: str, afterwards: str = "") -> str:
+        """The end of a line about one site. Each piece of advice is given once in a crawl."""
+        is_new = text not in self._said
+        self._said.add(text)
+        return f" {text}" if is_new else f" {afterwards}".rstrip()
+
     def advise_on_cache_size(self, size: int) -> None:
         self.log_once(
             f"The crawl has more origins than REP_CACHE_SIZE ({size}) has room for. It works on"
@@ -127,14 +141,15 @@ class Report:
     def crashed(self, error: BaseException) -> None:
         self.log(
             logging.ERROR,
-            "An error in scrapy-rep itself. The requests that it affects are refused.",
+            "An error in scrapy-rep itself. The requests that it affects are not sent.",
             error,
         )
 
     def close(self) -> None:
         for summary in self.summaries.values():
             if text := summary.text():
-                self.log(logging.INFO, text)
+                is_error = summary is self.summaries[False] and summary.outages.total
+                self.log(logging.ERROR if is_error else logging.INFO, text)
         if self.first_refusal and self.passed <= 0:
             total = self.summaries[False].reasons.total
             message = f"Every request was refused ({total} in all). The first: {self.first_refusal}"
@@ -150,7 +165,7 @@ class SiteReport:
         self._report, self._target, self._dry_run = report, target, target.policy.dry_run
         self._said: tuple[str, ...] = ()
         self.last_overload = "as another worker has found"
-        """The status or the error with which it last signalled overload."""
+        """The status, the error or the long wait with which it last signalled overload."""
 
     def _is_first(self, topic: str) -> bool:
         is_first = topic not in self._said
@@ -178,7 +193,8 @@ class SiteReport:
             log(
                 logging.WARNING,
                 f"{origin}/robots.txt is larger than REP_MAX_SIZE ({policy.max_size} bytes)."
-                " The whole lines up to there apply; raise the limit to read more.",
+                " The whole lines up to there apply."
+                + self._report.advice("Raise the limit to read more."),
             )
         allowed_by = {
             Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",
@@ -195,7 +211,8 @@ class SiteReport:
             self._log(
                 logging.WARNING,
                 f"{origin}: under first match, {cite_line(voided[0])} makes"
-                f' {counted(voided[1], "ban")} below it void. REP_MODE = "cautious" obeys them.',
+                f" {counted(voided[1], 'ban')} below it void."
+                + self._report.advice('REP_MODE = "cautious" obeys such bans.'),
             )
         if snapshot.robots.diagnostics and self._is_first("diagnostics"):
             for diagnostic in snapshot.robots.diagnostics[:MAX_DIAGNOSTICS_LOGGED]:
@@ -224,7 +241,11 @@ class SiteReport:
             self._report.log(
                 logging.INFO,
                 f"{self._target.origin} bans {printable(ban.group or '')} ({cite(ban)}) and not"
-                " this robot. REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
+                " this robot."
+                + self._report.advice(
+                    "REP_ALSO_OBEY makes the groups of such AI crawlers bind this crawl.",
+                    "See REP_ALSO_OBEY.",
+                ),
             )
 
     def changed(self, change: "Change") -> None:
@@ -252,19 +273,20 @@ class SiteReport:
                 self._log(
                     logging.WARNING,
                     f"{self._target.origin} is closed to robots ({cite_line(decision.hours)}):"
-                    f" requests wait until {opens}. REP_VISIT_TIME changes that.",
+                    f" requests wait until {opens}."
+                    + self._report.advice("REP_VISIT_TIME changes that."),
                 )
 
     def decided(self, judged: Judged, url: str, moved_to: str | None) -> str | None:
         """Count and log a decision. For a refusal, return the errback's message."""
-        decision, snapshot = judged.decision, judged.snapshot
+        decision = judged.decision
         assert decision
         if self._dry_run or not (decision.reason or moved_to):
             self._report.passed += 1
         if decision.reason == reasons.PURPOSE:
             self._count(f"opt_out/{decision.verdict.source}")
         if decision.reason:
-            return self._refused(decision.reason, grounds(decision, snapshot or NO_FILE), url)
+            return self._refused(judged, url)
         if moved_to:
             self._rewritten(decision, moved_to)
         if (self._dry_run or not moved_to) and (decision.delay or decision.opens_in):
@@ -277,7 +299,10 @@ class SiteReport:
                     logging.WARNING,
                     f"Fetching {shown(url)}, which the first match allows"
                     f" ({cite(decision.verdict)}) and RFC 9309's longest match refuses"
-                    f' ({cite(decision.conflict)}). REP_MODE = "cautious" refuses such URLs.',
+                    f" ({cite(decision.conflict)})."
+                    + self._report.advice(
+                        'REP_MODE = "cautious" refuses such URLs.', 'See REP_MODE = "cautious".'
+                    ),
                 )
         return None
 
@@ -286,19 +311,40 @@ class SiteReport:
         self._report.passed -= 1
         return self.decided(judged, url, None)
 
-    def _refused(self, reason: str, why: str, url: str) -> str:
-        summary = self._count(f"refused/{reason}")
+    def _refused(self, judged: Judged, url: str) -> str:
+        assert judged.decision and judged.decision.reason
+        reason, why = judged.decision.reason, grounds(judged.decision, judged.snapshot or NO_FILE)
+        origin, summary = self._target.origin, self._count(f"refused/{reason}")
         summary.reasons.add(reason)
-        summary.sites.add(self._target.origin)
-        summary.rules.add(f"{self._target.origin} {why}")
+        summary.sites.add(origin)
         message = f"Forbidden by robots.txt ({reason}): {why}"
         line, level = f"{message}: {shown(url)}", logging.DEBUG
-        if self._is_first(reason):
-            line = f"{line} - {_REMEDIES[reason]}"
-            level = logging.INFO if reason in _ROUTINE else logging.WARNING
+        if allow := overruled_allow(judged, url):
+            self._count("refused_by_mode").by_mode.add(f"{origin} {why}, against {cite(allow)}")
+            fetched = f". Scrapy's own parser fetches this URL, by {cite(allow)}."
+            message, line = f"{message}{fetched} {_USE_LONGEST_MATCH}", line + fetched
+            if self._is_first("by mode"):
+                level = logging.WARNING
+                line += self._report.advice(_USE_LONGEST_MATCH, "See REP_MODE.")
+        elif reason in reasons.OUTAGES:
+            cause = f"{why}: {self.last_overload}" if reason == reasons.OVERLOADED else why
+            summary.outages.add(f"{origin} ({reason})")
+            line = f"{origin} is {reason}: {cause}. Refusing its requests, such as {shown(url)}."
+            if self._is_first("outage"):
+                level = logging.WARNING if self._dry_run else logging.ERROR
+                line += self._remedy(reason)
+        else:
+            summary.rules.add(f"{origin} {why}")
+            if self._is_first(reason):
+                level = logging.INFO if reason in _ROUTINE else logging.WARNING
+                line += " -" + self._remedy(reason)
         self._log(level, line)
         self._report.first_refusal = self._report.first_refusal or line
         return message
+
+    def _remedy(self, reason: str) -> str:
+        setting, advice = _REMEDIES[reason]
+        return self._report.advice(advice, f"See {setting}.")
 
     def _rewritten(self, decision: Decision, url: str) -> None:
         origin, to_mirror = self._target.origin, url == decision.mirror_url
@@ -310,36 +356,49 @@ class SiteReport:
             self._log(
                 logging.WARNING,
                 f"{origin}: Clean-param removes {printable(', '.join(decision.removed))} from"
-                " URLs, and URLs that differ only in what it lists are fetched once. If a"
-                " parameter does select a page, list it in REP_CLEAN_PARAM_KEEP.",
+                " URLs, and URLs that differ only in what it lists are fetched once."
+                + self._report.advice(
+                    "If a parameter does select a page, list it in REP_CLEAN_PARAM_KEEP.",
+                    "See REP_CLEAN_PARAM_KEEP.",
+                ),
             )
 
-    def paused(self, status: int, seconds: float) -> None:
-        self._count("paused")
-        what = "pausing it"
-        if seconds > self._target.policy.max_delay:
-            what = (
-                "that is more than REP_MAX_DELAY, so its requests are deferred or refused. With"
-                ' REP_ON_EXCESS_DELAY = "clamp" they would wait for REP_MAX_DELAY'
+    def still_loading(self, document: Document, seconds: float, last_failure: str) -> None:
+        if self._is_first("still loading"):
+            self._report.log(
+                logging.INFO,
+                f"{self._target.origin}: requests have waited {seconds:g} s for"
+                f" {document.file_name}. {last_failure or 'It has not been answered yet'}.",
             )
+
+    def paused(self, status: int, asked: float, seconds: float) -> None:
+        self._count("paused")
+        what, advice = "pausing it" if seconds == asked else "pausing it for REP_MAX_DELAY", ""
+        if seconds > self._target.policy.max_delay:
+            self.last_overload = f"{status}, asking for a wait of {asked:.4g} s"
+            what = "that is more than REP_MAX_DELAY, so its requests are deferred or refused"
+            advice = self._report.advice('With REP_ON_EXCESS_DELAY = "clamp" they would wait.')
         self._log(
             logging.INFO if self._is_first(what) else logging.DEBUG,
-            f"{self._target.host} answered {status}, asking for a wait of {seconds:.4g} s: {what}.",
+            f"{self._target.host} answered {status}, asking for a wait of {asked:.4g} s:"
+            f" {what}.{advice}",
         )
 
-    def backed_off(self, backoff: "Backoff", retries: int) -> None:
-        """A run of failures that only retries make up is more likely a few broken pages."""
-        has_begun = backoff.rate < inf or (backoff.is_outage and not retries)
-        if has_begun and (host := self._target.host) not in self._report.backed_off:
-            interval = None if backoff.is_outage else backoff.interval
-            self._report.backed_off.add(host)
-            self._count("backoff/hosts")
-            rate = f"{1 / interval:.3g} requests a second" if interval else "2 probes a second"
-            self._log(
-                logging.INFO,
-                f"{host} is pushing back ({self.last_overload}): slowing to {rate} at first, and"
-                " for as long as that helps. REP_BACKOFF = False turns this off.",
-            )
+    def backed_off(self, backoff: Backoff, retries: int, delay: float) -> None:
+        """*delay* is the site's or the project's. A back-off below that slows nothing."""
+        # A run of failures that only retries make up is more likely a few broken pages.
+        is_down, host = backoff.is_outage and not retries, self._target.host
+        if not (is_down or backoff.interval > delay) or host in self._report.backed_off:
+            return
+        self._report.backed_off.add(host)
+        self._count("backoff/hosts")
+        rate = 1 / max(FIRST_PROBE if backoff.is_outage else backoff.interval, delay)
+        self._log(
+            logging.INFO,
+            f"{host} is pushing back ({self.last_overload}): slowing to {rate:.3g} requests a"
+            " second at first, and for as long as that helps."
+            + self._report.advice("REP_BACKOFF = False turns this off."),
+        )
 
     def deferred(self, why: str) -> None:
         if self._is_first("deferred"):

@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Headers, Response
 
-from .addon import check_company
+from .addon import check_company, warn_of_surprises
 from .compat.engine import Download, Middlewares
 from .errors import Interrupted
 from .fetch.site import Site
@@ -57,6 +57,7 @@ class RepMiddleware:
             logger.info("ROBOTSTXT_OBEY is False, so scrapy-rep is off: robots.txt is not obeyed.")
             raise NotConfigured
         check_company(crawler.settings)
+        warn_of_surprises(crawler.settings, policies)
         self._runtime = Runtime(crawler, policies)
         self._hooks = RequestHooks(crawler, self._runtime)
 
@@ -89,7 +90,7 @@ class _RestartRequest(Exception):
 class RequestHooks:
     def __init__(self, crawler: Crawler, run: Runtime) -> None:
         self._run, self._pacer, self._events = run, run.pacer, run.events
-        self._tickets: dict[Request, RequestTicket] = {}
+        self._tickets = run.tickets
         self._too_early: set[Request] | None = None
         """The requests that were in the downloader before these hooks, once those are in place."""
         self._max_waiting = max(MAX_WAITING, 2 * run.policies.base.cache_size)
@@ -148,8 +149,12 @@ class RequestHooks:
             except Exception as error:
                 if instead := self._finish(ticket, error):
                     return instead
-                raise
-            return self._finish(ticket, result) or result
+                if not (outage := getattr(error, "_raise_instead", None)):
+                    raise
+            else:
+                return self._finish(ticket, result) or result
+            # This is outside the middlewares, or they would retry a request that was never sent.
+            raise outage.with_traceback(None)
         finally:
             if self._tickets.get(request) is ticket:
                 del self._tickets[request]
@@ -376,7 +381,7 @@ class RequestHooks:
             if run.lifetime.closing:
                 raise Interrupted if ticket.is_stray or ticket.is_own else _RestartRequest
             await run.wait(ticket)
-            own_delay = run.slots.own_delay(ticket.request)
+            own_delay = run.slots.own_delay(run.slots.key(ticket.request))
         else:
             raise _RestartRequest
         response = failure = None
@@ -412,11 +417,6 @@ class RequestHooks:
         ticket = self._tickets.get(request)
         if ticket and ticket.sent_at is not None and not ticket.has_reply:
             self._run.replies.began(ticket, headers, is_timed=True)
-
-
-def runtime_of(crawler: Crawler) -> Runtime | None:
-    middleware = crawler.get_downloader_middleware(RepMiddleware)
-    return middleware._runtime if middleware else None
 
 
 async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict, deque
+from collections.abc import Iterable
 from heapq import heappop, heappush
 from itertools import chain, count
 from typing import Any
@@ -12,9 +13,9 @@ from scrapy.crawler import Crawler
 
 from .compat.queues import TAKES_SLOTS_IN_TURN, QueuesByKey, Requests, head_kind, kind_of
 from .compat.slots import Slots
-from .middleware import runtime_of
 from .pacing.origins import Origin
 from .policy.targets import Target
+from .runtime import runtime_of
 
 _KEPT_FOR_TURNS = 0.25
 """The share of ``CONCURRENT_REQUESTS`` that a full download slot cannot take while others wait.
@@ -81,7 +82,7 @@ class RepPriorityQueue(QueuesByKey):
         """Queues from JOBDIR, whose first request has yet to say which origin they are for."""
         self._size = sum(queue.size for queue in self._unread)
         if self._run:
-            self._run.has_queue = True
+            self._run.queues.append(self)
 
     def push(self, request: Request) -> None:
         target = self._run.targets.of(request) if self._run else None
@@ -251,6 +252,9 @@ class RepPriorityQueue(QueuesByKey):
         queue.is_mixed = queue.is_mixed or not head or queue.key != self._key(head, target)
         self._set_target(queue, target)
         self._reindex(queue)
+
+    def origin_queues(self) -> Iterable[OriginQueue]:
+        return self._queues.values()
 
     # The rest of a priority queue's interface.
 

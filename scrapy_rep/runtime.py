@@ -19,6 +19,8 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import CloseSpider, IgnoreRequest
 
+import scrapy_rep
+
 from .compat import IS_NEWER_THAN_KNOWN, SUPPORTED
 from .compat.engine import CLOSES_WHEN_DENIED, LIMITS_CONNECTIONS, Engine, Hooks, stats_of
 from .compat.slots import Slots
@@ -29,11 +31,11 @@ from .fetch.loading import Loader
 from .fetch.sites import Sites
 from .fetch.transfer import Transfers
 from .lifetime import Event, Lifetime, caller_from_thread
-from .log import Report, SiteReport
+from .log import NO_FILE, Report, SiteReport
 from .pacing.hosts import Host
 from .pacing.pacer import Pacer
 from .pacing.waiting import Cause
-from .policy.judgement import OVERLOADED, UNREACHABLE, Judged
+from .policy.judgement import OUTAGES, OVERLOADED, Judged, grounds
 from .policy.settings import Policies
 from .protocol.optouts.statements import TDMREP_JSON
 from .replies import Replies
@@ -45,6 +47,7 @@ if TYPE_CHECKING:
     from .cleanparam.rewriter import Rewriter
     from .deferral import Deferral
     from .dry_run import DryRun
+    from .queue import RepPriorityQueue
     from .sharing.crawl import Sharing
 
 FATES_FILE = "scrapy-rep-fates.v1"
@@ -71,7 +74,10 @@ class Runtime:
         self.transfers, self.fetcher = Transfers(self), Fetcher(self)
         self.loader = Loader(self)
         self.sites = Sites(self)
-        self.has_queue = False
+        self.queues: list[RepPriorityQueue] = []
+        """The scheduler's, in memory and on disk, if they are ours."""
+        self.tickets: dict[Request, RequestTicket] = {}
+        """Of the requests in the downloader."""
         self.scheduled: tuple[Request | None, bool | None] = None, None
         """The request that the scheduler has just given, and whether its queue outlasts the run."""
         self.rewriter: Rewriter | None = None
@@ -159,14 +165,14 @@ class Runtime:
         except RuntimeError as error:
             self.stop(error, "rep_unsupported_scrapy")
             raise Interrupted from error
-        self.engine.watch_scheduler(self._note_scheduled, self.has_queue)
+        self.engine.watch_scheduler(self._note_scheduled, bool(self.queues))
         if self.sharing:
             self.sharing.start()
         else:
             self._share_with_other_crawls()
         self.events.started.send()
         if interval := self.crawler.settings.getfloat("LOGSTATS_INTERVAL"):
-            self.lifetime.every(interval, lambda: self._log_waits("Holding"))
+            self.lifetime.every(interval, self._log_status)
         return too_early
 
     def _note_scheduled(self, request: Request) -> None:
@@ -183,7 +189,7 @@ class Runtime:
         """Every wait ends, and from now on a request that would have to wait is turned back."""
         if self.lifetime.closing:
             return
-        self._log_waits("Closing with")
+        self._log_status(is_closing=True)
         if self.pacer.waiting.parked:
             from .closing import UnfinishedPages
 
@@ -201,11 +207,11 @@ class Runtime:
             _RUNNING.remove(self)
             _LEFT_BEHIND.extend(() if self.sharing else self.pacer.hosts.by_name.values())
 
-    def _log_waits(self, lead: str) -> None:
-        if self.pacer.waiting.lines or self.pacer.gates:
-            from .monitoring import log_waits
+    def _log_status(self, is_closing: bool = False) -> None:
+        if (self.tickets or any(self.queues)) and not self.policies.base.dry_run:
+            from .monitoring import log_status
 
-            log_waits(self, lead)
+            log_status(self, is_closing)
 
     def _note_response(self, request: Request) -> None:
         if request.meta.get("is_start_request"):
@@ -291,16 +297,26 @@ class Runtime:
             return
         assert judged.decision and judged.decision.reason
         reason, verdict = judged.decision.reason, judged.decision.verdict
-        stats_of(self.crawler).inc_value("robotstxt/forbidden")
-        if request.meta.get("is_start_request") and reason not in (UNREACHABLE, OVERLOADED):
+        file = judged.tdmrep if verdict.source == TDMREP_JSON else judged.snapshot
+        error, cause = ForbiddenByRobots(message, reason, verdict), None
+        if reason == OVERLOADED and (target := self.targets.of(request)):
+            server = self.pacer.servers.by_name.get(target.origin)
+            cause = server.last_error if server else None
+        elif file and not judged.page:
+            cause = file.error
+        if reason in OUTAGES and judged.policy.outage_as_error:
+            why = grounds(judged.decision, judged.snapshot or NO_FILE)
+            own = None if isinstance(cause, IgnoreRequest) else cause
+            error._raise_instead = own or ConnectionError(f"The site is {reason}: {why}")
+        else:
+            stats_of(self.crawler).inc_value("robotstxt/forbidden")
+        if request.meta.get("is_start_request") and reason not in OUTAGES:
             self._was_start_denied = True
         spider = self.crawler.spider
         self.crawler.signals.send_catch_log(
             request_refused, request=request, spider=spider, reason=reason, verdict=verdict
         )
-        file = judged.tdmrep if verdict.source == TDMREP_JSON else judged.snapshot
-        cause = file.error if file and not judged.page else None
-        raise ForbiddenByRobots(message, reason, verdict) from cause
+        raise error from cause
 
     def note_error(self, request: Request, error: Exception) -> None:
         """An exception in our own code must not be taken for the site's failure."""
@@ -318,3 +334,9 @@ class Runtime:
         except Exception as error:
             self.note_error(request, error)
             raise
+
+
+def runtime_of(crawler: Crawler) -> Runtime | None:
+    """None where the middleware is off."""
+    middleware = crawler.get_downloader_middleware(scrapy_rep.RepMiddleware)
+    return middleware._runtime if middleware else None

@@ -9,8 +9,8 @@ from scrapy.exceptions import NotConfigured
 from scrapy.http import Response
 
 from .marks import judged, page_marks
-from .middleware import runtime_of
 from .policy.settings import Policies
+from .runtime import runtime_of
 
 
 class RepSpiderMiddleware:

@@ -9,7 +9,7 @@ MAX_TALLIED = 1000
 _LISTED = 5
 _PLAIN_COUNTS = (
     ("backoff/hosts", "backed off from", "host", "that pushed back"),
-    ("paused", "paused", "time", "for Retry-After"),
+    ("paused", "paused", "time", "because a server asked for it"),
     ("page/dropped_items", "dropped", "item", "of noindex pages"),
     ("page/dropped_requests", "dropped", "request", "of nofollow pages"),
     ("interrupted", "failed", "download", "that bypassed the scheduler and still waited at close"),
@@ -41,6 +41,7 @@ class Summary:
 
     def __init__(self, dry_run: bool) -> None:
         self._dry_run = dry_run
+        self.outages, self.by_mode = Tally(), Tally()
         self.reasons = Tally()
         self.sites = Tally()
         self.rules = Tally()
@@ -62,6 +63,12 @@ class Summary:
             yield f"refused {_requests(self.reasons, 10)}"
             yield f"  by site: {', '.join(self.sites.top())}"
             yield from (f"  by rule: {rule}" for rule in self.rules.top())
+        if self.by_mode.total:
+            yield f"  of those, {self.by_mode.total} only because of REP_MODE:"
+            yield from (f"    {rule}" for rule in self.by_mode.top())
+        if self.outages.total:
+            sites = ", ".join(self.outages.top())
+            yield f"  of those, {self.outages.total} because a site was down or overloaded: {sites}"
         for step, what in (("clean_param", "cleaned"), ("host", "moved")):
             if rewritten := counts[f"{step}/rewritten"]:
                 merged = "" if self._dry_run else f", {counts[f'{step}/merged']} of them merged"

@@ -1,15 +1,18 @@
 """The docs and the example project against the code."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import scrapy_rep
 from scrapy_rep.log import _REMEDIES
 from scrapy_rep.policy.settings import FIELDS
 
 from .crawling import ROOT, crawl, scrapy_command
+from .servers import Reply
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 SOURCE = "".join(path.read_text() for path in (ROOT / "scrapy_rep").rglob("*.py"))
@@ -44,7 +47,7 @@ def test_links_lead_somewhere():
             headings = re.findall(r"^#+ (.*)", text, re.M)
             assert anchor in [
                 "",
-                *(h.lower().replace(" ", "-").replace(".", "") for h in headings),
+                *(re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings),
             ], (page, anchor)
 
 
@@ -80,6 +83,21 @@ def test_the_page_on_opt_outs_shows_what_a_crawl_does(serve, tmp_path):
     result = crawl(urls, {**settings, "REP_AUDIT_DIR": tmp_path})
     shown = re.findall(r"^Forbidden by .*", page, re.M)
     assert sorted(error.message for error in result.errors) == sorted(shown)
+
+
+def test_the_loop_that_reruns_a_job_ends(serve, tmp_path):
+    loop = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "monitoring.md").read_text(), re.S)[1]
+    site = serve([Reply("", 503), Reply("", 404)])
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = mine\n")
+    (tmp_path / "mine.py").write_text(
+        "import scrapy\nADDONS = {'scrapy_rep.Addon': 100}\nREP_UNREACHABLE_WAIT = 0\n"
+        "SPIDER_MODULES = ['mine']\nclass Shop(scrapy.Spider):\n"
+        f"  name, start_urls, parse = 'shop', {site.urls(1)}, lambda *_: None\n"
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = f"sleep() {{ echo again; }}\n{loop}"
+    output = subprocess.check_output(["sh", "-c", script], cwd=tmp_path, env={"PATH": path})
+    assert (output, set(site.pages)) == (b"again\n", {"/p0"})
 
 
 def test_the_demo_prints_what_the_readme_shows(tmp_path):

@@ -18,13 +18,12 @@ from ..addon import Addon, is_chosen
 from ..fetch.decompress import read_body
 from ..fetch.fetcher import FetchSpec
 from ..lifetime import Event
-from ..middleware import runtime_of
 from ..policy.judgement import BANS, Judged, judge_auxiliary_fetch, needs_tdmrep
 from ..policy.outcome import Answer, Document
 from ..policy.settings import SITES, Policies, Policy
 from ..policy.snapshot import Snapshot
 from ..policy.targets import Target
-from ..runtime import Runtime
+from ..runtime import Runtime, runtime_of
 from ..targets import Targets
 from .console import BadInput, as_typed, note
 

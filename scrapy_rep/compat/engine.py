@@ -1,6 +1,7 @@
 """The engine and the downloader: the moments for which Scrapy has no signal."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from inspect import signature
 from typing import Any, Protocol
@@ -125,6 +126,12 @@ class Engine:
         scheduler.has_pending_requests = lambda: (
             is_pending() and not is_all_deferred(len(scheduler))
         )
+
+    def scheduled(self) -> int:
+        """The scheduler's size. It need not have one, and may have to ask a server for it."""
+        with suppress(Exception):
+            return len(self._engine._slot.scheduler)
+        return 0
 
     def concurrency(self) -> int:
         return int(self._engine.downloader.total_concurrency) if self._engine else 0

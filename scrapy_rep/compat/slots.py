@@ -45,10 +45,13 @@ class Slots:
         slot = self._get(self.key(request))
         return bool(slot and request in slot.active)
 
-    def own_delay(self, request: Request) -> float:
-        """The project's delay for the request's slot, unless a site's longer one stands there."""
-        key = self.key(request)
+    def own_delay(self, key: str) -> float:
+        """The project's delay for a slot, unless a site's longer one stands there."""
         return 0.0 if key in self._raised or not (slot := self._get(key)) else float(slot.delay)
+
+    def own_delays(self) -> dict[str, float]:
+        slots = self._downloader.slots if self._exist else {}
+        return {key: it.delay for key, it in slots.items() if it.delay and key not in self._raised}
 
     def show_floor(self, host: str, floor: float) -> None:
         """Make the floor the least delay of the host's slot, and leave a slower one alone.

@@ -23,6 +23,7 @@ from ..policy.targets import Target
 from ..protocol.lines import Line
 from ..protocol.rules import Verdict
 from ..signals import robots_changed
+from ..words import duration
 from .fetcher import FetchSpec
 from .route import Route
 from .site import Copy, Site
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 
 _READ_IN_A_THREAD = 50_000
+_LONG_WAIT = 10.0
+"""Seconds of waiting for a document after which the log says so."""
 _BEFORE_AN_OLD_COPY = 3.0
 """Seconds of retrying before a stored copy stands. It may be weeks old."""
 
@@ -89,6 +92,7 @@ class Loader:
 
     async def run(self, load: Load) -> None:
         origin, site, copy, target = load[:4]
+        cancel_notice = self._lifetime.later(_LONG_WAIT, partial(self._tell_of_wait, load))
         try:
             await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
             await self._load(load)
@@ -103,7 +107,8 @@ class Loader:
             if copy.store(failed, answer, target.policy, monotonic()):
                 self._record(load, _Reading(answer, failed))
         finally:
-            copy.routes, site.policy = None, target.policy
+            cancel_notice()
+            copy.routes, copy.retrying, site.policy = None, None, target.policy
             for other in site.copies:
                 other.is_used = other is not copy and (other.is_used or origin.is_used)
                 if other.has_crashed:
@@ -111,6 +116,12 @@ class Loader:
             self._pacer.origins.loaded(origin, site.weight)
             if self._pacer.origins.has_overflowed:
                 self._report.advise_on_cache_size(self._pacer.origins.size)
+
+    def _tell_of_wait(self, load: Load) -> None:
+        if load.origin.tickets:
+            story, until = load.copy.retrying or ("", 0.0)
+            last = story and f"So far {story}; retrying for {duration(until - monotonic())} more"
+            load.site.report.still_loading(load.copy.document, _LONG_WAIT, last)
 
     async def _load(self, load: Load) -> None:
         site, copy, target = load[1:4]
@@ -227,6 +238,7 @@ class Loader:
             left = failed_at + limit - monotonic()
             if left <= (asked := answer.retry_after or 0):
                 return answer
+            copy.retrying = answer.story, failed_at + limit
             if route.meta.get("proxy"):
                 self._pacer.let_more_out(origin)
             pause = max(doubled(FIRST_RETRY, failures, MAX_RETRY), asked)

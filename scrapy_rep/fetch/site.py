@@ -28,6 +28,7 @@ class Copy:
         "is_used",
         "may_recover",
         "replay",
+        "retrying",
         "routes",
         "snapshot",
     )
@@ -48,6 +49,8 @@ class Copy:
         """Saves ``Origin.is_used``, which is reset when the origin's other document loads."""
         self.routes: Routes | None = None
         """Set while it loads."""
+        self.retrying: tuple[str, float] | None = None
+        """While it loads, how the last attempt failed, and when the attempts will end."""
 
     @property
     def weight(self) -> int:

@@ -15,9 +15,8 @@ from ..compat.engine import stats_of
 from ..compat.scheduler import QueueEngine
 from ..deferral import Deferral
 from ..lifetime import Lifetime
-from ..middleware import runtime_of
 from ..protocol.text import printable
-from ..runtime import Runtime
+from ..runtime import Runtime, runtime_of
 from ..sharing.interface import BEAT, Unavailable
 from ..ticket import RequestTicket
 from ..words import counted

@@ -40,6 +40,8 @@ class Server(Line):
         self.name, self.backoff, self.used_at = name, backoff, now
         self.turn: Ticket | None = None
         """The request that has been let go, until its host admits it."""
+        self.last_error: BaseException | None = None
+        """The network's error, if that is how its last request failed."""
         self.probes = 0
         self.probed_until = -inf
         """When another worker's next probe is due. That one has untried requests to probe with,

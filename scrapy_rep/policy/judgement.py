@@ -19,7 +19,7 @@ from ..protocol.optouts.statements import (
 )
 from ..protocol.optouts.tdmrep import RESERVED
 from ..protocol.pace import Delay
-from ..protocol.rules import Rules, Verdict, cite
+from ..protocol.rules import LONGEST_MATCH, Rules, Verdict, cite
 from ..protocol.text import printable
 from ..protocol.urls import ROBOTS_PATH, match_path
 from .outcome import Outcome, outcome
@@ -38,6 +38,9 @@ OVERLOADED = "overloaded"
 
 BANS = (DISALLOWED, ALSO_OBEY, UNAUTHORIZED)
 """The reasons that keep a robot from a URL whatever it wants there, and whenever."""
+
+OUTAGES = (UNREACHABLE, OVERLOADED)
+"""The reasons that are a failure of the site, and not its wish."""
 
 _PLACES = {HEADER: "a response header", META: "a meta tag"}
 
@@ -190,6 +193,17 @@ def _may_be_reserved(tdmrep: Snapshot, policy: Policy) -> bool:
     if tdmrep.reservations:
         return tdmrep.reservations.is_partial
     return tdmrep.access is Access.UNREACHABLE and policy.on_unreachable == "refuse"
+
+
+def overruled_allow(judged: Judged, url: str) -> Verdict | None:
+    """For a refusal that only the mode causes, the Allow line by which RFC 9309 fetches *url*."""
+    policy, robot, snapshot, decision = judged[:4]
+    if not (snapshot and decision) or decision.reason != DISALLOWED:
+        return None
+    if policy.mode == LONGEST_MATCH or not snapshot.rules_for(robot, policy).has_allow:
+        return None
+    verdict = snapshot.rules_for(robot, replace(policy, mode=LONGEST_MATCH)).explain(url)
+    return verdict if verdict.allowed and verdict.line else None
 
 
 def is_robots_txt(url: str) -> bool:

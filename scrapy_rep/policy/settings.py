@@ -157,6 +157,7 @@ class Policy:
     backoff: bool = _setting("REP_BACKOFF", True, _boolean)
     overload_wait: float = _setting("REP_OVERLOAD_WAIT", 300.0, _SECONDS)
     max_deferrals: int = _setting("REP_MAX_DEFERRALS", 3, _number(int, "runs", zero=True))
+    outage_as_error: bool = _setting("REP_OUTAGE_AS_ERROR", False, _boolean)
     dry_run: bool = _setting("REP_DRY_RUN", False, _boolean)
     cache_size: int = _setting(
         "REP_CACHE_SIZE", 10000, _number(int, "origins", zero=False), per_site=False
@@ -194,6 +195,13 @@ def _unknown(name: str, where: str = "") -> str:
 
 def is_dry_run(settings: Mapping[Any, Any]) -> bool:
     return bool(_read("REP_DRY_RUN", _boolean, settings.get("REP_DRY_RUN", False)))
+
+
+def dropped_sites(before: object, after: object) -> list[str]:
+    """The sites for which a second value of ``REP_SITES`` leaves out settings of the first."""
+    old, new = (_read(SITES, _site_table, table) for table in (before, after))
+    kept = {_site_name(site): values for site, values in new.items()}
+    return [site for site, values in old.items() if {*values} - {*kept.get(_site_name(site), ())}]
 
 
 class Policies:

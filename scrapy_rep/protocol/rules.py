@@ -233,6 +233,10 @@ class Rules:
 
     # The rest is for this package, which spells a URL once and asks several questions of it.
 
+    @property
+    def has_allow(self) -> bool:
+        return any(ALLOW in chain.fields for chain in self._chains)
+
     def prepared(self, path: str) -> str:
         """*path* in the form in which these rules search it fastest."""
         is_long = len(path) > self._short and type(path) is not IndexedPath

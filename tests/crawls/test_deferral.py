@@ -128,12 +128,12 @@ def test_exempt_requests_are_put_off_too(serve, tmp_path, way):
     assert crawl([], settings).urls == sorted(site.urls(20))
 
 
-def test_exempt_requests_that_are_given_up_get_one_warning(serve):
+def test_exempt_requests_that_are_given_up_get_one_error(serve):
     site = serve(page=Reply("", 503))
     requests = [{"url": url, "meta": {"dont_obey_robotstxt": True}} for url in site.urls(20)]
     result = crawl(requests, QUICK)
     assert result.reasons.count("overloaded") > 1
-    assert len(result.logged("(overloaded)", "WARNING")) == 1
+    assert len([it for it in result.logged("is overloaded", "ERROR") if "Every" not in it]) == 1
 
 
 @BOTH_WAYS

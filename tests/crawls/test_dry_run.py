@@ -28,7 +28,7 @@ def test_nothing_is_refused_rewritten_or_slowed_but_all_is_counted(serve, projec
     result = crawl([site.url(path) for path in PATHS], DRY | project)
     assert (sorted(site.pages), result.errors) == (PATHS, [])
     counts = {"refused/disallow": 2, "refused/noindex": 1, "clean_param/rewritten": 2, "slowed": 2}
-    assert dry_stats(result) == counts
+    assert dry_stats(result) == counts | {"refused_by_mode": 1}
     enforced = [name for name in result.stats if name.startswith("rep/") and "dry_run" not in name]
     assert enforced == ["rep/wait_seconds/robots_txt"]
     [summary] = result.logged("dry run; enforcing would have")

@@ -119,13 +119,13 @@ def test_retries_back_off_and_honour_retry_after(serve):
 
 
 @pytest.mark.promise
-def test_a_long_outage_ends_in_errbacks_and_one_warning(serve):
+def test_a_long_outage_ends_in_errbacks_and_one_error(serve):
     site = serve(Reply(FILE, 503))
     result = crawl(site.urls(30), QUICK)
     assert (site.pages, result.reasons) == ([], ["unreachable"] * 30)
     assert site.robots_fetches >= 2
-    [warning] = result.logged("answered 503", "WARNING")
-    assert "REP_ON_UNREACHABLE" in warning
+    [error] = [it for it in result.logged("answered 503", "ERROR") if "Every request" not in it]
+    assert "REP_ON_UNREACHABLE" in error
 
 
 def test_a_long_outage_can_be_allowed(serve):

@@ -25,9 +25,9 @@ from scrapy_rep.fleet import shared_queue as queue
 
 from ..crawling import ROOT, Crawl, Probe, crawl
 from ..servers import Reply, gaps, robots, wait_until
+from .test_deferral import StayingOpen
 from .test_fleet import Distributed
 from .test_pacing import AllAtOnce, hours
-from .test_deferral import StayingOpen
 
 KEY = "probe:requests"
 OURS = KEY + ":rep:v1:"
@@ -129,7 +129,7 @@ def test_requests_that_come_one_by_one_do_not_pile_up_in_a_worker(serve, store, 
     """Each of them fills an empty queue, which no worker could withhold."""
     site = serve("Crawl-delay: 200")
     result = crawl(site.urls(30), {**fleet, "CLOSESPIDER_TIMEOUT": 2})
-    assert result.logged("Closing with 1 waiting request", "INFO")
+    assert result.logged("Closing with 30 waiting requests: 127.0.0.1 1 (delay", "INFO")
     assert not result.logged("wait in this process's memory", "INFO")
     assert queued(store) == 30
 

@@ -89,7 +89,7 @@ def test_a_server_that_never_recovers_is_given_up_and_a_later_request_tries_agai
     result = crawl(site.urls(40), settings, Persistent, later=site.url("/later"))
     assert (result.reasons, result.urls) == (["overloaded"] * 40, [site.url("/later")])
     assert result.stats["rep/refused/overloaded"] == 40
-    assert len(result.logged("REP_OVERLOAD_WAIT sets", "WARNING")) == 1
+    assert len(result.logged("REP_OVERLOAD_WAIT and REP_MAX_DELAY set", "ERROR")) == 1
     assert len(site.pages) < 20
     assert scrapy_command("robots", "audit", tmp_path).returncode == 0
 

@@ -24,12 +24,11 @@ from ... import neighbours
 from ...audit.scratch import scratch
 from ...errors import Interrupted
 from ...lifetime import Event, Lifetime, Task
-from ...middleware import runtime_of
 from ...pacing.forecast import Terms, Timetable
 from ...policy.snapshot import Snapshot
 from ...policy.targets import Target
 from ...protocol.text import printable
-from ...runtime import Runtime
+from ...runtime import Runtime, runtime_of
 from ..console import MAX_LINE, BadInput, Entry, Progress, as_typed
 from ..project import NO_SITE, Project, run_crawl
 
