@@ -14,14 +14,14 @@ from scrapy.utils.python import global_object_name
 import scrapy_rep
 
 from .compat.engine import enabled_downloader_middlewares, has_scrapys_scheduler
-from .policy.settings import SITES, Policies, dropped_sites, is_dry_run
+from .policy.settings import SITES, Policies, Policy, dropped_sites
 from .protocol.rules import FIRST_MATCH
 
 logger = logging.getLogger("scrapy_rep")
 
 BUILT_IN = "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware"
 
-_PROJECT_SITES = "_REP_SITES_OF_THE_PROJECT"
+_BLOCKLIST, _OF_THE_PROJECT = "REP_BLOCKLIST", "_PROJECT_"
 _DOWNLOADER_ORDER = 100
 _SPIDER_ORDER = 950  # next to the spider: other middlewares never see what it drops
 
@@ -35,8 +35,9 @@ class Addon:
     @classmethod
     def update_pre_crawler_settings(cls, settings: BaseSettings) -> None:
         """This is the last moment before a spider's settings replace the project's."""
-        if SITES in settings:
-            settings.set(_PROJECT_SITES, settings[SITES], "addon")
+        for name in (SITES, _BLOCKLIST):
+            if name in settings:
+                settings.set(_OF_THE_PROJECT + name, settings[name], "addon")
 
     def update_settings(self, settings: BaseSettings) -> None:
         settings.set("ROBOTSTXT_OBEY", True, "addon")
@@ -45,9 +46,10 @@ class Addon:
         if not _orders(middlewares, "RepSpiderMiddleware"):
             middlewares["scrapy_rep.RepSpiderMiddleware"] = _SPIDER_ORDER
             _replace(settings, "SPIDER_MIDDLEWARES", middlewares)
+        policies = Policies(settings)
         if (
-            settings.getbool("ROBOTSTXT_OBEY")
-            and not is_dry_run(settings)
+            policies.is_on
+            and not policies.base.dry_run
             and settings.getpriority("SCHEDULER_PRIORITY_QUEUE") == SETTINGS_PRIORITIES["default"]
             and has_scrapys_scheduler(settings)
         ):
@@ -101,18 +103,29 @@ def warn_of_surprises(settings: BaseSettings, policies: Policies) -> None:
             'REP_PURPOSE is set, but REP_MODE is "first-match", which can fetch what RFC 9309'
             ' refuses: "Allow: /" voids the bans below it. REP_MODE = "cautious" obeys them.'
         )
-    if settings.getpriority(SITES) != SETTINGS_PRIORITIES["spider"]:
-        return
-    # Where the project does not list the add-on, only its module still has its own value.
-    module = sys.modules.get(os.environ.get("SCRAPY_SETTINGS_MODULE", ""))
-    project = settings.get(_PROJECT_SITES) or getattr(module, SITES, None)
-    if dropped := dropped_sites(project, settings[SITES]):
+    if dropped := dropped_sites(_replaced_by_the_spider(settings, SITES), settings[SITES]):
         logger.warning(
             "This spider's REP_SITES replaces the project's, and so drops its settings for %s. To"
             " keep them, import REP_SITES from the project's settings module, and write"
             ' custom_settings = {"REP_SITES": {**REP_SITES, ...}}.',
             ", ".join(dropped),
         )
+
+
+def blocklist_paths(settings: BaseSettings) -> list[str]:
+    """A spider can add a list to the project's, and cannot take that away."""
+    values = _replaced_by_the_spider(settings, _BLOCKLIST), settings[_BLOCKLIST]
+    paths = (Policy().updated({_BLOCKLIST: value}).blocklist for value in values)
+    return list(dict.fromkeys(filter(None, paths)))
+
+
+def _replaced_by_the_spider(settings: BaseSettings, name: str) -> object:
+    """The project's value of a setting, if the spider has another."""
+    if settings.getpriority(name) != SETTINGS_PRIORITIES["spider"]:
+        return None
+    # Where the project does not list the add-on, only its module still has the value.
+    module = sys.modules.get(os.environ.get("SCRAPY_SETTINGS_MODULE", ""))
+    return settings.get(_OF_THE_PROJECT + name, getattr(module, name, None))
 
 
 def _class_of(key: Any) -> type:

@@ -220,7 +220,7 @@ class JobKeeper:
             return False
         self._why[origin] = why
         if ticket.is_durable:
-            run.pacer.defer(ticket.target[:2], ticket.host, seconds)
+            run.pacer.defer(ticket.target[:2], ticket, seconds)
         elif not run.lifetime.closing:
             if origin not in self._set_aside:
                 self._set_aside[origin] = []

@@ -27,5 +27,6 @@ class Events:
         self.fetched = Topic()  # origin, answer
         self.adopted = Topic()  # origin, answer, snapshot
         self.loaded = Topic()  # site, answer
+        self.blocklists_read = Topic()  # the lists that are now in force
         self.closing = Topic()
         self.closed = Topic()  # the reason

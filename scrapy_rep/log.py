@@ -13,7 +13,7 @@ from .policy.snapshot import Access, Snapshot
 from .policy.targets import Target, without_credentials
 from .protocol.lines import Line
 from .protocol.optouts.tdmrep import RESERVATION
-from .protocol.rules import Verdict, cite, cite_line
+from .protocol.rules import OPERATOR, Verdict, cite, cite_delay, cite_line
 from .protocol.text import decode, printable
 from .summary import Summary
 from .words import clock_time, counted
@@ -36,6 +36,8 @@ _REMEDIES = {
     reasons.NOINDEXED: ("REP_NOINDEX", 'REP_NOINDEX = "flag" fetches such pages and marks them.'),
     reasons.PURPOSE: ("REP_PURPOSE", "The site says no to this crawl's REP_PURPOSE."),
     reasons.ALSO_OBEY: ("REP_ALSO_OBEY", "That robot is in REP_ALSO_OBEY."),
+    reasons.OWN_RULE: ("REP_OWN_RULES", "That rule is this project's, and not the site's."),
+    reasons.BLOCKED: ("REP_BLOCKLIST", "Nothing but a change to that file lifts this."),
     reasons.EXCESS_DELAY: (
         "REP_MAX_DELAY",
         'That is more than REP_MAX_DELAY. Raise it, or set REP_ON_EXCESS_DELAY = "clamp".',
@@ -65,7 +67,13 @@ _REMEDIES = {
 """For each reason, the setting that changes it, and the advice that a crawl gets once."""
 _USE_LONGEST_MATCH = 'To do the same, set REP_MODE = "longest-match" for this site in REP_SITES.'
 # A rule that refuses a page is routine. The other reasons shut a whole site.
-_ROUTINE = (reasons.DISALLOWED, reasons.NOINDEXED, reasons.ALSO_OBEY)
+_ROUTINE = (
+    reasons.DISALLOWED,
+    reasons.NOINDEXED,
+    reasons.ALSO_OBEY,
+    reasons.OWN_RULE,
+    reasons.BLOCKED,
+)
 
 
 def shown(url: str) -> str:
@@ -172,12 +180,14 @@ class SiteReport:
         self._said += (topic,) * is_first
         return is_first
 
-    def _log(self, level: int, message: str) -> None:
-        self._report.log(level, "Dry run, not enforced: " * self._dry_run + message)
+    def _log(self, level: int, message: str, is_enforced: bool = False) -> None:
+        is_dry = self._dry_run and not is_enforced
+        self._report.log(level, "Dry run, not enforced: " * is_dry + message)
 
-    def _count(self, name: str) -> Summary:
-        self._report.count(name, 1, self._dry_run)
-        return self._report.summaries[self._dry_run]
+    def _count(self, name: str, is_enforced: bool = False) -> Summary:
+        is_dry = self._dry_run and not is_enforced
+        self._report.count(name, 1, is_dry)
+        return self._report.summaries[is_dry]
 
     def kept_copy(self, answer: Answer, failures: int) -> None:
         if failures == 1:
@@ -196,6 +206,9 @@ class SiteReport:
                 " The whole lines up to there apply."
                 + self._report.advice("Raise the limit to read more."),
             )
+        if answer.made_by and self._is_first("made up"):
+            maker = "REP_ROBOTS_FILE" if answer.made_by == OPERATOR else "a middleware's response"
+            log(logging.INFO, f"{origin}: {maker} stands in for its {answer.document.file_name}.")
         allowed_by = {
             Access.UNREACHABLE: policy.on_unreachable == "allow" and "REP_ON_UNREACHABLE",
             Access.UNAUTHORIZED: is_robots
@@ -265,7 +278,7 @@ class SiteReport:
             self._log(
                 logging.WARNING if decision.clamped else logging.INFO,
                 f"{self._target.origin}: at least {decision.delay.seconds:g} s between requests"
-                f" ({cite_line(decision.delay.line)}{clamp})",
+                f" ({cite_delay(decision.delay)}{clamp})",
             )
         if decision.opens_in and decision.hours:
             opens = clock_time(now + decision.opens_in)
@@ -281,7 +294,7 @@ class SiteReport:
         """Count and log a decision. For a refusal, return the errback's message."""
         decision = judged.decision
         assert decision
-        if self._dry_run or not (decision.reason or moved_to):
+        if judged.policy.dry_run or not (decision.reason or moved_to):
             self._report.passed += 1
         if decision.reason == reasons.PURPOSE:
             self._count(f"opt_out/{decision.verdict.source}")
@@ -314,7 +327,10 @@ class SiteReport:
     def _refused(self, judged: Judged, url: str) -> str:
         assert judged.decision and judged.decision.reason
         reason, why = judged.decision.reason, grounds(judged.decision, judged.snapshot or NO_FILE)
-        origin, summary = self._target.origin, self._count(f"refused/{reason}")
+        origin, summary = (
+            self._target.origin,
+            self._count(f"refused/{reason}", reason == reasons.BLOCKED),
+        )
         summary.reasons.add(reason)
         summary.sites.add(origin)
         message = f"Forbidden by robots.txt ({reason}): {why}"
@@ -338,7 +354,7 @@ class SiteReport:
             if self._is_first(reason):
                 level = logging.INFO if reason in _ROUTINE else logging.WARNING
                 line += " -" + self._remedy(reason)
-        self._log(level, line)
+        self._log(level, line, reason == reasons.BLOCKED)
         self._report.first_refusal = self._report.first_refusal or line
         return message
 
@@ -387,7 +403,7 @@ class SiteReport:
     def backed_off(self, backoff: Backoff, retries: int, delay: float) -> None:
         """*delay* is the site's or the project's. A back-off below that slows nothing."""
         # A run of failures that only retries make up is more likely a few broken pages.
-        is_down, host = backoff.is_outage and not retries, self._target.host
+        is_down, host = backoff.is_outage and not retries, self._target.paced_as
         if not (is_down or backoff.interval > delay) or host in self._report.backed_off:
             return
         self._report.backed_off.add(host)

@@ -17,7 +17,7 @@ from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.http import Headers, Response
 
-from .addon import check_company, warn_of_surprises
+from .addon import blocklist_paths, check_company, warn_of_surprises
 from .compat.engine import Download, Middlewares
 from .errors import Interrupted
 from .fetch.site import Site
@@ -53,9 +53,14 @@ class RepMiddleware:
     def __init__(self, crawler: Crawler) -> None:
         policies = Policies(crawler.settings)
         policies.log_warnings()
-        if not policies.base.obey:
+        if not (policies.is_on or blocklist_paths(crawler.settings)):
             logger.info("ROBOTSTXT_OBEY is False, so scrapy-rep is off: robots.txt is not obeyed.")
             raise NotConfigured
+        if not policies.base.obey:
+            logger.info(
+                "ROBOTSTXT_OBEY is False, so robots.txt is not obeyed. Only REP_BLOCKLIST and"
+                ' REP_BACKOFF = "always" apply, where they are set.'
+            )
         check_company(crawler.settings)
         warn_of_surprises(crawler.settings, policies)
         self._runtime = Runtime(crawler, policies)
@@ -236,11 +241,13 @@ class RequestHooks:
             self._pacer.enter(ticket, is_exempt=target.bypass)
         if TRAIL in request.meta or ORIGINAL_URL in request.meta:
             run.add_rewriter().forget_copied_trail(request)
-        run.slots.leave_raised(request, ticket.host)
+        run.slots.leave_raised(request, ticket.target.host)
 
     def _decide(self, ticket: RequestTicket) -> _Step | Request:
         """It runs again after each wait. The rules, or the time of day, may have changed."""
         run, pacer, request, origin = self._run, self._pacer, ticket.request, ticket.origin
+        if run.blocking:
+            run.blocking.check(ticket)
         policy, url, now = ticket.target.policy, page_url(request), time()
         robot = run.targets.robot(request, policy)
         # A host that has asked to be left alone is not asked for its robots.txt either.
@@ -376,6 +383,8 @@ class RequestHooks:
     async def _send(self, ticket: RequestTicket, download: Download) -> Response:
         run, pacer, own_delay = self._run, self._pacer, 0.0
         while not self._must_start_again(ticket):
+            if run.blocking:
+                run.blocking.check(ticket)
             if pacer.ask_to_send(ticket, own_delay):
                 break
             if run.lifetime.closing:
@@ -425,7 +434,7 @@ async def robots_txt_for(crawler: Crawler, url: str) -> RobotsTxt:
     Where there is no file to read, the result has no rules and no sitemaps.
     """
     middleware = crawler.get_downloader_middleware(RepMiddleware)
-    if not middleware:
+    if not (middleware and middleware._runtime.policies.base.obey):
         raise RuntimeError("robots_txt_for() needs RepMiddleware and ROBOTSTXT_OBEY = True")
     run, request = middleware._runtime, Request(url)
     if not (target := run.targets.of(request)):

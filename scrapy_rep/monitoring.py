@@ -94,7 +94,7 @@ def _count_queued(run: Runtime) -> tuple[dict[str, int], dict[str, str]]:
     slots = {}
     for priority_queue in run.queues:
         for queue in priority_queue.origin_queues():
-            host = queue.target.host if queue.target else queue.slot
+            host = queue.target.paced_as if queue.target else queue.slot
             queued[host] = queued.get(host, 0) + queue.size
             if queue.slot != host:
                 slots[host] = queue.slot
@@ -112,7 +112,7 @@ def _deferred_elsewhere(run: Runtime) -> Counter[str]:
     if run.deferral and not run.queues:
         for origin, count in run.deferral.keeper.deferred()[0].items():
             target = run.targets.of_url(origin)
-            counts[target.host if target else origin] += count
+            counts[target.paced_as if target else origin] += count
     return counts
 
 

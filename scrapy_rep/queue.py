@@ -240,7 +240,9 @@ class RepPriorityQueue(QueuesByKey):
             if queue.origin:
                 origins.release(queue.origin)
             has_rules = target is not None and not target.bypass
-            queue.origin = origins.use(target.origin, target.host) if target and has_rules else None
+            queue.origin = (
+                origins.use(target.origin, target.paced_as) if target and has_rules else None
+            )
             queue.target = target
 
     def _read_head(self, queue: OriginQueue) -> None:

@@ -66,8 +66,8 @@ class Replies:
     def began(self, ticket: RequestTicket, headers: Headers | None, is_timed: bool) -> None:
         """Scrapy gives the headers before the status, so any Retry-After holds meanwhile."""
         policy, pause = ticket.target.policy, 0.0
-        is_heeded = policy.obey and not (policy.dry_run or ticket.is_own)
-        if is_heeded and headers and "Retry-After" in headers:
+        is_heeded = headers and "Retry-After" in headers and policy.heeds_overload
+        if headers and is_heeded and ticket.has_backoff and not policy.dry_run:
             pause = min(overload.retry_after(partial(_header, headers), time()), policy.max_delay)
         # Through a proxy, an unknown part of the time passes before the request arrives.
         is_sample = is_timed and not ticket.is_own and not ticket.request.meta.get("proxy")
@@ -79,7 +79,7 @@ class Replies:
         policy, pause = ticket.target.policy, 0.0
         if response is not None and response.status < 500 and response.status != 429:
             self._count_page(ticket)
-        if ticket.is_own or not policy.obey:
+        if not (ticket.has_backoff and policy.heeds_overload):
             self._pacer.reply_ended(ticket, pause, inf, False)
             return
         if response is None:
@@ -91,7 +91,7 @@ class Replies:
             header = partial(_header, response.headers)
             ticket.is_overloaded = overload.is_overload(response.status, header, self._added)
             pause = self._pause(ticket, response.status, header)
-        outcome: Overload | bool = policy.backoff and response is not None
+        outcome: Overload | bool = bool(policy.backoff) and response is not None
         if ticket.is_overloaded and policy.backoff:
             outcome = Overload(policy.max_delay, policy.overload_wait)
             cause = str(response.status) if response is not None else type(error).__name__
@@ -100,10 +100,10 @@ class Replies:
             self._run.dry_run.count_backoff(ticket, outcome)
             pause, outcome = 0.0, False
         self._pacer.reply_ended(ticket, pause, policy.max_delay, outcome)
-        if outcome and (server := self._pacer.servers.by_name.get(ticket.origin_name)):
+        if outcome and (server := self._pacer.servers.by_name.get(ticket.server_name)):
             server.last_error = error if ticket.is_overloaded else None
             host = self._pacer.hosts.by_name.get(ticket.host)
-            delay = max(host.floor if host else 0.0, self._run.slots.own_delay(ticket.host))
+            delay = max(host.floor if host else 0.0, self._run.slots.own_delay(ticket.target.host))
             self._run.report_of(ticket).backed_off(server.backoff, ticket.retries, delay)
 
     def _count_page(self, ticket: RequestTicket) -> None:
@@ -115,7 +115,7 @@ class Replies:
                 self.page_rates.popitem(last=False)
 
     def _pause(self, ticket: RequestTicket, status: int, header: overload.Header) -> float:
-        policy, server = ticket.target.policy, self._pacer.servers.by_name.get(ticket.origin_name)
+        policy, server = ticket.target.policy, self._pacer.servers.by_name.get(ticket.server_name)
         is_outage = bool(server and server.backoff.is_outage)
         asked = pause = overload.pause(status, header, self._added, is_outage, time())
         pages = self._far_off.pop(ticket.host, None) or set()

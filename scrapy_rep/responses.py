@@ -19,6 +19,15 @@ async def judge_landing(run: Runtime, request: Request, response: Response) -> R
     """A browser or an API has followed redirects by itself. A banned page goes no further."""
     first, url = JUDGED.get(request), response.url
     target = run.targets.of_url(url)
+    if (
+        run.blocking
+        and first
+        and target
+        and (blocked := run.blocking.judge(target, url, first.robot))
+    ):
+        run.events.decided_on_response.send(request, time(), url, blocked)
+        message = run.report.site(target).withheld(blocked, url)
+        run.refuse(request, blocked, f"{message}, after a redirect to {shown(url)}")
     if not (first and first.snapshot and target) or target.bypass:
         return response
     if url.partition("#")[0] == page_url(request).partition("#")[0]:

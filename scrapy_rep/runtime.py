@@ -21,6 +21,7 @@ from scrapy.exceptions import CloseSpider, IgnoreRequest
 
 import scrapy_rep
 
+from .addon import blocklist_paths
 from .compat import IS_NEWER_THAN_KNOWN, SUPPORTED
 from .compat.engine import CLOSES_WHEN_DENIED, LIMITS_CONNECTIONS, Engine, Hooks, stats_of
 from .compat.slots import Slots
@@ -44,6 +45,7 @@ from .targets import Targets
 from .ticket import ATTEMPT, RequestTicket
 
 if TYPE_CHECKING:
+    from .blocking import Blocking
     from .cleanparam.rewriter import Rewriter
     from .deferral import Deferral
     from .dry_run import DryRun
@@ -83,6 +85,7 @@ class Runtime:
         self.rewriter: Rewriter | None = None
         self.deferral: Deferral | None = None
         self.sharing: Sharing | None = None
+        self.blocking: Blocking | None = None
         self._shows_delays = self._was_start_denied = self._was_start_answered = False
         self._add_optional_parts()
         crawler.signals.connect(self._closed, signals.spider_closed)
@@ -100,6 +103,10 @@ class Runtime:
 
     def _add_optional_parts(self) -> None:
         policy, settings = self.policies.base, self.crawler.settings
+        if paths := blocklist_paths(settings):
+            from .blocking import Blocking
+
+            self.blocking = Blocking(self, paths)
         if policy.audit_dir:
             from .audit.recorder import Recorder
 
@@ -300,7 +307,7 @@ class Runtime:
         file = judged.tdmrep if verdict.source == TDMREP_JSON else judged.snapshot
         error, cause = ForbiddenByRobots(message, reason, verdict), None
         if reason == OVERLOADED and (target := self.targets.of(request)):
-            server = self.pacer.servers.by_name.get(target.origin)
+            server = self.pacer.servers.by_name.get(target.server)
             cause = server.last_error if server else None
         elif file and not judged.page:
             cause = file.error

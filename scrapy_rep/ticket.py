@@ -38,7 +38,10 @@ class RequestTicket(Ticket):
         self.aim(target)
 
     def aim(self, target: Target) -> None:
-        self.target, self.host, self.origin_name = target, target.host, target.origin
+        self.target, self.host = target, target.paced_as
+        self.origin_name, self.server_name = target.origin, target.server
+        if self.is_own:  # a platform's limit is on the robots.txt of all its sites too
+            self.has_backoff = target.is_grouped
         self.keeps_place = target.policy.dry_run
 
 

@@ -30,6 +30,8 @@ UNWRITTEN_SETTINGS: dict[str, object] = {
     "REP_PURPOSE": None,
     "REP_ALSO_OBEY": (),
     "REP_DRY_RUN": False,
+    "REP_OWN_RULES": None,
+    "REP_ROBOTS_FILE": None,
 }
 """The settings that a decision depends on, each with the value that a record leaves out.
 
@@ -55,3 +57,7 @@ def files_folder(root: Path, document: Document = Document.ROBOTS) -> Path:
 
 def file_path(root: Path, sha256: str, document: Document = Document.ROBOTS) -> Path:
     return files_folder(root, document) / f"{sha256}.txt"
+
+
+def blocklist_path(root: Path, sha256: str) -> Path:
+    return root / "blocklists" / f"{sha256}.txt"

@@ -26,6 +26,7 @@ from ..words import counted
 from .writer import AuditTrail, changed_settings
 
 if TYPE_CHECKING:
+    from ..policy.blocklist import Blocklist
     from ..runtime import Runtime
 
 # Only these: any other setting of a project may hold a secret.
@@ -65,6 +66,7 @@ class Recorder:
         events.dropped.append(self.dropped)
         events.fetched.append(self.fetched)
         events.adopted.append(self.adopted)
+        events.blocklists_read.append(self.blocklists_read)
         events.closed.append(self.close)
 
     @contextmanager
@@ -100,6 +102,8 @@ class Recorder:
         request, policy = ticket.request, ticket.target.policy
         decisions = list(self._decisions.get(request, ()))
         more: dict[str, object] = {"robot": policy.robot_name} if policy.robot_name else {}
+        if ticket.target.is_grouped:
+            more.update(pace_group=ticket.host)
         if attempt := request.meta.get(ATTEMPT):
             more.update(document=attempt.document.value, origin=attempt.target.origin)
             if attempt.document is Document.TDMREP and policy.obey:
@@ -182,6 +186,10 @@ class Recorder:
     def adopted(self, origin: str, answer: Answer, snapshot: Snapshot) -> None:
         with self._afterwards():
             self._trail.file(origin, answer, snapshot)
+
+    def blocklists_read(self, lists: list["Blocklist"]) -> None:
+        with self._afterwards():
+            self._trail.blocklists([blocklist.text for blocklist in lists])
 
     def close(self, reason: str) -> None:
         trail = self._trail

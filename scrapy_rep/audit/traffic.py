@@ -125,6 +125,7 @@ class Traffic:
         self.clock, self.reading = "", 0
         self._number, self._files, self._counts = number, files, counts
         self._witness, self._on_visit = witness, on_visit
+        files.blocklists = []
         self._leaves: OrderedDict[int, _Leave] = OrderedDict()
         self._forgotten = 0
         """The last decision that there was no room for."""
@@ -166,6 +167,8 @@ class Traffic:
                 self._witness.obtained(leave.url, leave.judged.robot, leave.judged, How.CACHED)
         elif kind == "file":
             self._file(record)
+        elif kind == "blocklists":
+            self._files.blocklists = list(map(self._files.blocklist, record["sha256"]))
 
     def _file(self, record: Record) -> None:
         document, origin = Document(record["document"]), record["origin"]
@@ -195,6 +198,8 @@ class Traffic:
         delay = max(delay, _number(record["delay"]))
         at = _number(record["clock"])
         visit = Visit(host, self.clock, at, delay, is_dry_run, self._number, line)
+        if group := record.get("pace_group"):
+            self._on_visit(visit._replace(host=printable(group), delay=_number(record["delay"])))
         if dropped := _keep(self._open, record["seq"], (visit, record)):
             self._on_visit(dropped[1][0])
 
@@ -206,6 +211,9 @@ class Traffic:
             self._witness.obtained(
                 url, robot, judged, How.SENT if judged or is_exempt else How.STRAY
             )
+        if blocked := self._files.blocked(url, is_page="document" not in record):
+            words = in_words(False, blocked.reason, blocked.verdict.line, blocked.verdict.rule)
+            raise Disagreement(f"{printable(url)} was sent, though it is {words}")
         if len(leaves) < len(numbers) and min(numbers) > self._forgotten:
             raise Disagreement(f"{printable(url)} was sent, though no decision lets it go")
         for it in filter(None, found):
@@ -255,8 +263,8 @@ class Traffic:
 _OF_A_FILE = ("access", "sha256", "status", "iis")
 
 
-def _refuses(decision: Decision, is_errand: bool) -> bool:
-    return decision.reason in BANS if is_errand else bool(decision.reason or decision.opens_in)
+def _refuses(decision: Decision, is_auxiliary: bool) -> bool:
+    return decision.reason in BANS if is_auxiliary else bool(decision.reason or decision.opens_in)
 
 
 def _number(value: float) -> float:

@@ -6,23 +6,24 @@ The stored files are the copies of robots.txt and tdmrep.json in the trail's fol
 import codecs
 import json
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
-from ..policy.judgement import OVERLOAD, OVERLOADED, Judged, judge, judge_page
+from ..policy.blocklist import Blocklist
+from ..policy.judgement import BLOCKED, OVERLOAD, OVERLOADED, Decision, Judged, judge, judge_page
 from ..policy.outcome import Document
 from ..policy.settings import Policy
 from ..policy.snapshot import NO_RULES, Access, Snapshot
 from ..policy.targets import without_credentials
 from ..protocol.optouts.statements import Page
 from ..protocol.robots import FIRST_READING, READING, SECOND_READING, RobotsTxt, read
-from ..protocol.text import printable
-from .format import BYPASS, UNWRITTEN_SETTINGS, file_path, files_folder
-from .reader import Disagreement, Problem, Record, UnreadableTrail
+from ..protocol.text import decode, printable
+from .format import BYPASS, UNWRITTEN_SETTINGS, blocklist_path, file_path, files_folder
+from .reader import Disagreement, Problem, Record, UnreadableTrail, site_of
 
 _PARSED_BYTES_KEPT = 64 * 2**20
 _RESERVATIONS_KEPT = 256
@@ -33,6 +34,9 @@ class StoredFiles:
         self._root = root
         self._parsed: OrderedDict[tuple[str, int], tuple[RobotsTxt, int]] = OrderedDict()
         self._weight = 0
+        self.blocklists: list[Blocklist] = []
+        """Those in force at the record that is being checked."""
+        self.blocklist = lru_cache(2)(self._read_blocklist)
         self.tdmrep = lru_cache(_RESERVATIONS_KEPT)(self._parse_tdmrep)
 
     def problems(self) -> Iterator[Problem]:
@@ -42,9 +46,7 @@ class StoredFiles:
                     yield Problem(str(path), "the stored file does not match its hash")
 
     def path(self, digest: str, document: Document) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", digest):
-            raise ValueError("sha256 is not a hash")
-        path = file_path(self._root, digest, document)
+        path = file_path(self._root, _checked_hash(digest), document)
         if not path.is_file():
             raise Disagreement(f"its {document.file_name}, {digest}, is not in the folder")
         return path
@@ -74,6 +76,21 @@ class StoredFiles:
             self._weight -= self._parsed.popitem(last=False)[1][1]
         return robots
 
+    def _read_blocklist(self, digest: str) -> Blocklist:
+        path = blocklist_path(self._root, _checked_hash(digest))
+        if not path.is_file() or (body := _as_stored(path)) is None:
+            raise Disagreement(f"its block list, {digest}, is missing or does not match its hash")
+        blocklist = Blocklist(decode(body))
+        deque(blocklist.index(), 0)
+        return blocklist
+
+    def blocked(self, url: str, is_page: bool = True) -> Decision | None:
+        """Its story is the deciding line with its comments."""
+        for blocklist in self.blocklists:
+            if verdict := blocklist.verdict(site_of(url)[1], url if is_page else None):
+                return Decision(verdict, BLOCKED, story=blocklist.with_comments(verdict.line or 0))
+        return None
+
     def _parse_tdmrep(
         self, access: str, status: int | None, sha256: str, partial: bool
     ) -> Snapshot:
@@ -82,6 +99,12 @@ class StoredFiles:
         if sha256:
             raise Disagreement(f"it names a tdmrep.json, though that was {access}")
         return Snapshot(Access(access), status=status)
+
+
+def _checked_hash(digest: str) -> str:
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError("sha256 is not a hash")
+    return digest
 
 
 def _as_stored(path: Path) -> bytes | None:
@@ -120,6 +143,11 @@ def judged_again(record: Record, policy: Policy, reading: int, files: StoredFile
         return Judged(policy, robot)
     if record["reason"] == OVERLOADED and record["allowed"] is False and reading > FIRST_READING:
         return Judged(policy, robot, None, OVERLOAD)  # no file bears on it
+    if record["reason"] == BLOCKED:
+        blocked, recorded_line = files.blocked(record["url"]), (record["line"], record["rule"])
+        if not blocked or (blocked.verdict.line, blocked.verdict.rule) != recorded_line:
+            raise Disagreement(f"no such line of the block list refuses {printable(record['url'])}")
+        return Judged(policy, robot, None, blocked)
     snapshot, now = files.robots(record, reading), time_of(record)
     page = tdmrep = None
     if "page" in record:

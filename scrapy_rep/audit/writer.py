@@ -27,6 +27,7 @@ from .format import (
     VERSION,
     WITHHELD,
     CrawlFiles,
+    blocklist_path,
     file_path,
     files_folder,
 )
@@ -163,6 +164,17 @@ class AuditTrail:
             cut=bool(answer.cut_at),
         )
 
+    def blocklists(self, texts: list[str]) -> None:
+        """From now on the crawl goes by these."""
+        bodies = [text.encode(errors="surrogateescape") for text in texts]
+        digests = [sha256(body).hexdigest() for body in bodies]
+        with self._explained():
+            for digest, body in zip(digests, bodies, strict=True):
+                if not (path := blocklist_path(self._root, digest)).exists():
+                    path.parent.mkdir(exist_ok=True)
+                    self._put(path, body)
+        self.event("blocklists", sha256=digests)
+
     def _store(self, sha256: str, answer: Answer) -> None:
         path = file_path(self._root, sha256, answer.document)
         about = {
@@ -244,7 +256,7 @@ def _about(origin: str, answer: Answer) -> dict[str, object]:
         "url": without_credentials(answer.url),
         "status": answer.status,
         "error": type(answer.error).__name__ if answer.error else None,
-        "source": "http-cache" if answer.replayed else source,
+        "source": "http-cache" if answer.replayed else answer.made_by or source,
         "fetched": _timestamp(answer.time),
     }
 

@@ -17,7 +17,15 @@ from ..policy.targets import Target, without_credentials
 from ..protocol.markup import unwrap
 from ..protocol.optouts.sources import TOKEN
 from ..protocol.optouts.statements import join
-from ..protocol.rules import FIRST_MATCH, LONGEST_MATCH, Verdict, cite, cite_line
+from ..protocol.rules import (
+    FIRST_MATCH,
+    LONGEST_MATCH,
+    OPERATOR,
+    Verdict,
+    cite,
+    cite_delay,
+    cite_line,
+)
 from ..protocol.text import decode, printable
 from ..words import duration
 from .console import CLEAN, FOUND, BadInput, entries, note, paint, print_json
@@ -36,6 +44,8 @@ class _File(NamedTuple):
     def of(cls, answer: Answer, tdmrep: Answer | None = None) -> "_File":
         if answer.cut_at:
             note(f"{answer.url or 'the file'} is larger than REP_MAX_SIZE; the rest is not read")
+        if answer.made_by:
+            note(f"{answer.url} is not what the site serves: it comes from the {answer.made_by}")
         lines = (unwrap(decode(answer.body)) or "").split("\n")
         return cls(Snapshot.of(answer), lines, Snapshot.of(tdmrep) if tdmrep else None)
 
@@ -67,7 +77,9 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         file = _File.of(project.read(opts.file))
         files = {target.origin: file for _, _, target in wanted}
     else:
-        answers = project.fetch_files([target for _, _, target in wanted if not target.bypass])
+        answers = project.fetch_files(
+            [it for _, url, it in wanted if not (it.bypass or project.blocked(url, it))]
+        )
         files = {origin: _File.of(*fetched) for origin, fetched in answers.items()}
 
     status = CLEAN
@@ -104,6 +116,8 @@ def _check(
 ) -> _Checked:
     policy, now = target.policy, time()
     robot = project.targets.robot(None, policy)
+    if blocked := project.blocked(url, target):
+        return _Checked(given, robot, target, _File(Snapshot(Access.ABSENT), []), blocked, {})
     if target.bypass:
         exempt = Snapshot(Access.ABSENT, story="ROBOTSTXT_OBEY is False for this site")
         return _Checked(
@@ -172,7 +186,7 @@ def _print(checked: _Checked) -> None:
         group = f"User-agent: {printable(verdict.group)}" if verdict.group else "none applies"
         is_anothers = decision.reason == ALSO_OBEY or (verdict.group or "").lower() == TOKEN
         row("group", f"{group} ({LONGEST_MATCH if is_anothers else checked.target.policy.mode})")
-    if verdict.line:
+    if verdict.line and verdict.source != OPERATOR:
         lines = checked.file.lines
         last = min(verdict.line + _NEIGHBOURS, len(lines) - (not lines[-1]))
         for number in range(max(verdict.line - _NEIGHBOURS, 1), last + 1):
@@ -195,6 +209,6 @@ def _print(checked: _Checked) -> None:
         unread = "tdmrep.json, and " * (needs_tdmrep(policy) and not checked.file.tdmrep)
         row("not checked", f"{unread}the page's own headers and meta tags")
     if decision.delay:
-        row("delay", f"{decision.delay.seconds:g} s: {cite_line(decision.delay.line)}")
+        row("delay", f"{decision.delay.seconds:g} s: {cite_delay(decision.delay)}")
     if decision.opens_in and decision.hours:
         row("closed", f"opens in {duration(decision.opens_in)}: {cite_line(decision.hours)}")

@@ -3,7 +3,6 @@
 from argparse import Namespace
 from asyncio import Future
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from pathlib import Path
 from time import time
 from typing import Any, NamedTuple
 
@@ -14,11 +13,12 @@ from scrapy.spiderloader import get_spider_loader
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from ..addon import Addon, is_chosen
-from ..fetch.decompress import read_body
-from ..fetch.fetcher import FetchSpec
+from ..addon import Addon, blocklist_paths, is_chosen
+from ..blocking import read_blocklist
+from ..fetch.fetcher import FetchSpec, read_file
 from ..lifetime import Event
-from ..policy.judgement import BANS, Judged, judge_auxiliary_fetch, needs_tdmrep
+from ..policy.blocklist import first_refusal
+from ..policy.judgement import BANS, BLOCKED, Decision, Judged, judge_auxiliary_fetch, needs_tdmrep
 from ..policy.outcome import Answer, Document
 from ..policy.settings import SITES, Policies, Policy
 from ..policy.snapshot import Snapshot
@@ -74,6 +74,7 @@ class Project:
             crawler = Crawler(self._spider_class, settings)
             crawler.addons.load_settings(crawler.settings)
             policies = Policies(crawler.settings)
+            self._blocklists = list(map(read_blocklist, blocklist_paths(settings)))
         except (ValueError, ImportError) as error:
             raise BadInput(error) from None
         policies.log_warnings()
@@ -113,15 +114,14 @@ class Project:
 
     def read(self, path: str, document: Document = Document.ROBOTS) -> Answer:
         """A local file, as if a server had sent it."""
-        limit = self.policy.max_size
         try:
-            with Path(path).open("rb") as file:
-                body, cut = read_body(file.read(limit + 1), "", limit, document.has_lines)
-        except Exception as error:  # the file system's, or zlib's for a broken .gz
-            raise BadInput(
-                f"cannot read {as_typed(path)}: {getattr(error, 'strerror', error)}"
-            ) from None
-        return Answer("", time(), 200, body, limit if cut else 0, document=document)
+            return read_file(path, self.policy.max_size, document)
+        except ValueError as error:
+            raise BadInput(f"cannot read {as_typed(path)}: {error}") from None
+
+    def blocked(self, url: str, target: Target) -> Decision | None:
+        verdict = first_refusal(self._blocklists, target.host, url)
+        return Decision(verdict, BLOCKED) if verdict else None
 
     def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:
         """The robots.txt of each origin."""

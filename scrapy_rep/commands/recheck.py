@@ -166,7 +166,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         _fetch(project, origins, holdings)
         totals: Counter[str] = Counter()
         for origin in origins:
-            totals += _recheck(origin, holdings, opts.json)
+            totals += _recheck(origin, holdings, project, opts.json)
     if holdings.exempt:
         note(f"{counted(holdings.exempt, 'exempt request')} left out")
     if not opts.json:
@@ -202,11 +202,12 @@ def _fetch(project: Project, origins: Mapping[str, Policy], holdings: Holdings) 
             project.fetch_each(targets, keep)
 
 
-def _recheck(origin: str, holdings: Holdings, as_json: bool) -> Counter[str]:
+def _recheck(origin: str, holdings: Holdings, project: Project, as_json: bool) -> Counter[str]:
     robots, tdmrep = holdings.files(origin)
-    totals, failure = Counter[str](), ""
+    totals, failure, target = Counter[str](), "", project.resolve(origin)[1]
     for held, decision in _judged(holdings, origin, robots, tdmrep):
         totals["urls"] += 1
+        decision = project.blocked(held.url, target) or decision
         if not decision.reason:
             continue
         why, is_unknown = grounds(decision, robots), decision.reason == UNREACHABLE

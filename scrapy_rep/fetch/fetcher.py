@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
@@ -21,7 +22,9 @@ from ..lifetime import Task, Threads
 from ..policy.judgement import BANS, Judged, grounds
 from ..policy.outcome import NO_SUCH_HOST, Answer, Document, Outcome, has_no_address, http_date
 from ..policy.overload import retry_after
+from ..policy.settings import Policy
 from ..policy.targets import Target, without_credentials
+from ..protocol.rules import OPERATOR
 from ..ticket import ATTEMPT
 from .decompress import read_body
 from .route import Route
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from ..runtime import Runtime
 
 MAX_REDIRECTS = 10
+MIDDLEWARE = "middleware"
 
 _PRIORITY = 1000
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -59,12 +63,16 @@ class Fetcher:
             stats_of(run.crawler),
         )
         self._has_http_cache = run.crawler.settings.getbool("HTTPCACHE_ENABLED")
+        self._local = {it: _read_local(it) for it in run.policies.all() if it.robots_file}
         self._resolver = Threads(run.lifetime, 4)
 
     async def fetch(
         self, target: Target, route: Route, spec: FetchSpec = FOR_ROBOTS, *, fresh: bool = False
     ) -> Answer:
         """Raises only for a fault of ours. With *fresh*, the HTTP cache is written but not read."""
+        if target.policy.robots_file and spec.document is Document.ROBOTS:
+            local = self._local.get(target.policy) or _read_local(target.policy)
+            return replace(local, url=target.origin + spec.document.path, time=time())
         answer = await self._follow(target, route, spec, fresh)
         if (
             answer.status == 401
@@ -98,6 +106,7 @@ class Fetcher:
         attempt = Attempt(target, route, spec.document, target.policy.fetch_timeout)
         url, hops = target.origin + spec.document.path, list[tuple[str, bytes]]()
         cached_at: list[float] = []
+        made_by = None
         while True:
             # For a URL that comes round again, the HTTP cache holds only the redirect.
             request = self._request(url, attempt, fresh or url in dict(hops))
@@ -116,10 +125,14 @@ class Fetcher:
                 return _renewed(spec.copy, response)
             if "cached" in response.flags and attempt.status != 304:
                 cached_at.append(_cached_at(request, response))
+            is_as_received = (attempt.status, attempt.body) == (response.status, response.body)
+            if not is_as_received and "cached" not in response.flags:
+                made_by = MIDDLEWARE
             if onward := self._redirect(url, response):
                 attempt.jar.extract_cookies(response, request)
             if not onward or (onward, attempt.cookies(onward)) in hops or len(hops) > MAX_REDIRECTS:
                 answer = _answer(url, response, target.policy.max_size, spec.document)
+                answer = replace(answer, made_by=made_by)
                 if cached_at:
                     age = max(answer.time - min(cached_at), 0)
                     return replace(answer, time=answer.time - age, age=age, replayed=True)
@@ -212,6 +225,24 @@ class Fetcher:
         return Request(
             url, NO_CALLBACK, headers=headers, meta=meta, priority=_PRIORITY, dont_filter=True
         )
+
+
+def read_file(path: str, limit: int, document: Document = Document.ROBOTS) -> Answer:
+    """A local file, as if a server had sent it. Raises ValueError with the cause."""
+    try:
+        with Path(path).open("rb") as file:
+            body, cut = read_body(file.read(limit + 1), "", limit, document.has_lines)
+    except Exception as error:  # the file system's, or zlib's for a broken .gz
+        raise ValueError(getattr(error, "strerror", error)) from None
+    return Answer("", time(), 200, body, limit if cut else 0, document=document)
+
+
+def _read_local(policy: Policy) -> Answer:
+    assert policy.robots_file
+    try:
+        return replace(read_file(policy.robots_file, policy.max_size), made_by=OPERATOR)
+    except ValueError as error:
+        raise ValueError(f"REP_ROBOTS_FILE: cannot read {policy.robots_file}: {error}") from None
 
 
 def _may_exist(name: str | None) -> bool:

@@ -12,7 +12,7 @@ from scrapy.http import TextResponse
 
 from ..compat.engine import ROBOTS_PARSED
 from ..errors import Interrupted
-from ..lifetime import Threads
+from ..lifetime import Event, Threads
 from ..pacing.origins import Origin
 from ..parser import RepRobotParser
 from ..policy.ai_crawlers import ban_that_misses_us
@@ -21,7 +21,7 @@ from ..policy.outcome import MAX_BLIP_WAIT, Answer, Document, Outcome, doubled
 from ..policy.snapshot import Access, Snapshot
 from ..policy.targets import Target
 from ..protocol.lines import Line
-from ..protocol.rules import Verdict
+from ..protocol.rules import OPERATOR, Verdict
 from ..signals import robots_changed
 from ..words import duration
 from .fetcher import FetchSpec
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 FIRST_RETRY, MAX_RETRY = 0.5, 10.0
 
 _READ_IN_A_THREAD = 50_000
+_GROUP_WAIT, _ATTEMPTS_IN_A_GROUP = 5.0, 4
+"""In a pace group, the seconds to wait for the host that goes ahead, and the fewest attempts. The
+time allowed for retries may all be spent in the group's line."""
 _LONG_WAIT = 10.0
 """Seconds of waiting for a document after which the log says so."""
 _BEFORE_AN_OLD_COPY = 3.0
@@ -79,6 +82,7 @@ class Loader:
         self.source: Source | None = None
         self._run, self._pacer, self._events = run, run.pacer, run.events
         self._targets, self._lifetime, self._report = run.targets, run.lifetime, run.report
+        self._ahead: dict[str, Event] = {}
         self._reader, self._started = Threads(run.lifetime), monotonic()
         retries = run.crawler.settings.getbool("RETRY_ENABLED")
         self._scrapys_retries = run.crawler.settings.getint("RETRY_TIMES") if retries else 0
@@ -88,14 +92,14 @@ class Loader:
         if not judged.policy.dry_run:
             group, delay = judged.snapshot.robots.name_for(judged.robot), judged.decision.delay
             seconds = delay.seconds if delay else 0.0
-            self._pacer.hosts.set_floor(target.host, target.origin, group, seconds, fetched_at)
+            self._pacer.hosts.set_floor(target.paced_as, target.origin, group, seconds, fetched_at)
 
     async def run(self, load: Load) -> None:
         origin, site, copy, target = load[:4]
         cancel_notice = self._lifetime.later(_LONG_WAIT, partial(self._tell_of_wait, load))
         try:
             await self._lifetime.wait(timeout=0)  # the request that asked is in its line first
-            await self._load(load)
+            await (self._load_in_group if target.is_grouped else self._load)(load)
             copy.has_crashed = False
         except Interrupted:
             pass
@@ -122,6 +126,18 @@ class Loader:
             story, until = load.copy.retrying or ("", 0.0)
             last = story and f"So far {story}; retrying for {duration(until - monotonic())} more"
             load.site.report.still_loading(load.copy.document, _LONG_WAIT, last)
+
+    async def _load_in_group(self, load: Load) -> None:
+        """One host goes ahead, as its file may have the delay that the others must keep."""
+        group = load.target.paced_as
+        if ahead := self._ahead.get(group):
+            await self._lifetime.wait(ahead, _GROUP_WAIT)
+            return await self._load(load)
+        self._ahead[group] = Event()
+        try:
+            await self._load(load)
+        finally:
+            self._ahead.pop(group).fire()
 
     async def _load(self, load: Load) -> None:
         site, copy, target = load[1:4]
@@ -169,7 +185,8 @@ class Loader:
     async def _announce(self, load: Load, reading: _Reading, before: Snapshot | None) -> None:
         _, site, copy, target, _, request, _ = load
         answer, snapshot, judged, voided, ai_ban = reading
-        visited_at = -inf if answer.replayed else monotonic() - answer.age
+        is_visit = not (answer.replayed or answer.made_by == OPERATOR)
+        visited_at = monotonic() - answer.age if is_visit else -inf
         if judged:
             site.tdmrep_ban = None
             if snapshot.robots.clean_params or site.policy.prefer_host:
@@ -177,7 +194,7 @@ class Loader:
             if copy.is_good:
                 self.set_floor(target, judged, visited_at)
             if answer.replayed:
-                self._pacer.hosts.note_earlier_run(target.host, self._started)
+                self._pacer.hosts.note_earlier_run(target.paced_as, self._started)
             if before:
                 self._tell_of_change(site, before, judged)
         site.report.loaded(answer, snapshot, voided)
@@ -222,7 +239,7 @@ class Loader:
         fresh, failures, failed_at = bool(copy.snapshot or copy.replay), 0, inf
         while True:
             route = copy.routes.next()
-            if self.source:
+            if self.source and not (target.policy.robots_file and copy is load.site.rules):
                 on_stale = partial(self._fall_back_on, load, stale)
                 answer = await self.source.fetch(target, route, spec, on_stale, fresh=fresh)
             else:
@@ -236,6 +253,8 @@ class Loader:
                 continue
             limit = min(limits[answer.outcome], _BEFORE_AN_OLD_COPY if stale else inf)
             left = failed_at + limit - monotonic()
+            if target.is_grouped and limit and failures < _ATTEMPTS_IN_A_GROUP:
+                left = max(left, FIRST_RETRY)
             if left <= (asked := answer.retry_after or 0):
                 return answer
             copy.retrying = answer.story, failed_at + limit

@@ -166,7 +166,7 @@ class Sites:
     ) -> tuple[Site, Snapshot, Snapshot | None]:
         """The documents for a request that is not going to be sent as it stands."""
         ticket, origins = RequestTicket(request, target._replace(bypass=False)), self._pacer.origins
-        origin = ticket.origin = origins.use(target.origin, target.host)
+        origin = ticket.origin = origins.use(target.origin, target.paced_as)
         try:
             while True:
                 site, rules, tdmrep = self.find(ticket, time(), any_copy, is_page)

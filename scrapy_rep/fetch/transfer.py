@@ -8,7 +8,7 @@ from time import monotonic, time
 from typing import TYPE_CHECKING
 
 from scrapy import Request, signals
-from scrapy.exceptions import StopDownload
+from scrapy.exceptions import IgnoreRequest, StopDownload
 from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 
@@ -47,6 +47,7 @@ class Attempt:
     received: int = 0
     status: int | None = None
     """What the server answered to this hop, if it was asked."""
+    body: bytes = b""
     is_past_middlewares: bool = False
     """It is past the middlewares, where other limits apply."""
     failure: BaseException | None = None
@@ -91,7 +92,7 @@ class Transfers:
         try:
             return await paced(partial(self._send, download=download))
         except Exception as error:
-            if error is not attempt.failure and not isinstance(error, Interrupted):
+            if error is not attempt.failure and not isinstance(error, IgnoreRequest):
                 attempt.bug = error
             raise
         finally:
@@ -139,6 +140,7 @@ class Transfers:
                 attempt.failure = OSError(f"its compressed body is unreadable: {error}")
                 raise attempt.failure from error
             body = b""
+        attempt.body = body
         return response.replace(body=body)
 
     async def _within_time(

@@ -219,7 +219,7 @@ class Claims:
 
     def _file_by_pace(self, queue: _Withheld) -> None:
         pacer, target, seconds = self._pacer, queue.target, 0.0
-        host = pacer.hosts.find(target.host) if pacer and target else None
+        host = pacer.hosts.find(target.paced_as) if pacer and target else None
         if host and host.floor >= _SHORT_DELAY:
             since_sent = 0 if host.turn else monotonic() - host.gaps.sent_at
             seconds = host.floor - min(host.floor / 10, _LEAD) - since_sent
@@ -228,8 +228,8 @@ class Claims:
     def _is_paced(self, target: Target | None) -> bool:
         if not (self._pacer and target):
             return False
-        return target.origin in self._pacer.servers.by_name or bool(
-            self._pacer.hosts.find(target.host)
+        return target.server in self._pacer.servers.by_name or bool(
+            self._pacer.hosts.find(target.paced_as)
         )
 
     def filing_of(self, target: Target | None) -> Filed:

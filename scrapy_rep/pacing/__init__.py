@@ -2,6 +2,7 @@
 
 An *origin* is a scheme, host and port, and has one robots.txt. A *server* is an origin as back-off
 sees it. A *host* is all its origins together, and its *floor* is the longest of their delays.
+The hosts of a ``REP_PACE_GROUP`` are one host and one server here.
 
 A request waits either in its queue or in the downloader.
 

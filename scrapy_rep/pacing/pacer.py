@@ -31,10 +31,10 @@ class Queue(Protocol):
 class Gate:
     """Stands between an origin's queues and the downloader, while its requests have to wait."""
 
-    __slots__ = ("host", "is_deferred", "key", "out", "queues")
+    __slots__ = ("host", "is_deferred", "key", "out", "queues", "server_name")
 
-    def __init__(self, key: GateKey, host: str) -> None:
-        self.key, self.host = key, host
+    def __init__(self, key: GateKey, ticket: Ticket) -> None:
+        self.key, self.host, self.server_name = key, ticket.host, ticket.server_name
         self.out = 0
         """The requests that have left the queues and are not admitted yet."""
         self.is_deferred = False
@@ -59,6 +59,7 @@ class Pacer:
         self.hosts = Hosts(environment, self.waiting)
         self.servers = Servers(environment, self.waiting, self.hosts)
         self.gates: dict[GateKey, Gate] = {}
+        self._gates_by_server: dict[str, dict[Gate, None]] = {}
 
     # 1. In the queue.
 
@@ -74,15 +75,15 @@ class Pacer:
         """How many requests the gate lets out at a time."""
         name, is_exempt = gate.key
         origin = None if is_exempt else self.origins.by_name.get(name)
-        if server := self.servers.by_name.get(name):
+        if server := self.servers.by_name.get(gate.server_name):
             return self.servers.lookahead(server)
-        if self._is_free(gate.host, name, origin):
+        if self._is_free(gate.host, gate.server_name, origin):
             return inf
         return 1 + (origin.extra_requests if origin else 0)
 
-    def _is_free(self, host: str, name: str, origin: Origin | None) -> bool:
+    def _is_free(self, host: str, server: str, origin: Origin | None) -> bool:
         is_open = not origin or origin.is_open
-        return is_open and name not in self.servers.by_name and not self.hosts.find(host)
+        return is_open and server not in self.servers.by_name and not self.hosts.find(host)
 
     # 2. Into the downloader.
 
@@ -91,9 +92,9 @@ class Pacer:
         self.waiting.enter(ticket)
         host, name = ticket.host, ticket.origin_name
         origin = ticket.origin = None if is_exempt else self.origins.use(name, host)
-        is_gated = (name, is_exempt) in self.gates or not self._is_free(host, name, origin)
-        if is_gated and ticket.is_scheduled:
-            ticket.gate = self._gate((name, is_exempt), host)
+        is_free = self._is_free(host, ticket.server_name, origin)
+        if ticket.is_scheduled and (not is_free or (name, is_exempt) in self.gates):
+            ticket.gate = self._gate((name, is_exempt), ticket)
             ticket.gate.out += 1
 
     # 3. In the middleware.
@@ -111,13 +112,13 @@ class Pacer:
         host = self.hosts.by_name.get(ticket.host)
         if host and host.refuses_until > self._environment.now():
             return True
-        server = self.servers.by_name.get(ticket.origin_name)
+        server = self.servers.by_name.get(ticket.server_name)
         return bool(server and not ticket.is_admitted and self.servers.refuses(server, ticket))
 
     def ask_turn(self, ticket: Ticket) -> bool:
         """The rules allow the request. May it go on to its download slot?"""
         host, origin = self.hosts.find(ticket.host), ticket.origin
-        if self.servers.by_name and not ticket.is_own and not self.servers.ask_turn(ticket):
+        if self.servers.by_name and ticket.has_backoff and not self.servers.ask_turn(ticket):
             self._give_up_turns(ticket, at_server=False)
             return False
         if host and not self.hosts.ask_turn(host, ticket):
@@ -125,7 +126,7 @@ class Pacer:
         ticket.is_admitted = True
         if origin:
             origin.is_open = origin.is_used = True
-        if not ticket.is_own and (server := self.servers.by_name.get(ticket.origin_name)):
+        if ticket.has_backoff and (server := self.servers.by_name.get(ticket.server_name)):
             server.backoff.sent(ticket.retries, self._environment.now())
             self.servers.give_up_turn(server, ticket)
         if host:
@@ -138,7 +139,7 @@ class Pacer:
         """A ticket that waits for something else, or ends, must not keep others waiting."""
         if host := self.hosts.by_name.get(ticket.host):
             self.hosts.give_up_turn(host, ticket)
-        if at_server and (server := self.servers.by_name.get(ticket.origin_name)):
+        if at_server and (server := self.servers.by_name.get(ticket.server_name)):
             self.servers.give_up_turn(server, ticket)
 
     # 4. At the wire.
@@ -175,11 +176,12 @@ class Pacer:
         if pause or ticket.host in self.hosts.by_name:
             self.hosts.reply_ended(ticket, pause, max_wait)
         overload = outcome if isinstance(outcome, Overload) else None
-        if overload or (outcome and ticket.origin_name in self.servers.by_name):
-            gates = self._gates_of(ticket.origin_name)
-            self.servers.answered(ticket, overload, sum(gate.queued for gate in gates))
-            for gate in gates:
-                self._wake_queues(gate)
+        if overload or (outcome and ticket.server_name in self.servers.by_name):
+            gates = self._gates_by_server.get(ticket.server_name, {})
+            self.servers.answered(ticket, overload, lambda: sum(gate.queued for gate in gates))
+            server = self.servers.by_name.get(ticket.server_name)
+            for gate in list(gates) if server and server.backoff.is_outage else ():
+                self._wake_queues(gate)  # more may come out, to pick the next probe from
 
     # 6. Out of the downloader, at whichever step.
 
@@ -195,9 +197,9 @@ class Pacer:
 
     # Gates.
 
-    def defer(self, key: GateKey, host: str, seconds: float) -> None:
+    def defer(self, key: GateKey, ticket: Ticket, seconds: float) -> None:
         """Keep an origin's requests in their queues for a time, or for the next run."""
-        gate = self._gate(key, host)
+        gate = self._gate(key, ticket)
         if not gate.is_deferred:
             gate.is_deferred = True
             self._environment.later(seconds, partial(self._end_deferral, gate))
@@ -209,14 +211,14 @@ class Pacer:
     def let_more_out(self, origin: Origin) -> None:
         """robots.txt has failed through a proxy, and other requests may have other proxies."""
         origin.extra_requests = _FOR_THEIR_PROXIES
-        for gate in self._gates_of(origin.name):
+        if gate := self.gates.get((origin.name, False)):
             self._wake_queues(gate)
 
-    def _gate(self, key: GateKey, host: str) -> Gate:
-        return self.gates.get(key) or self.gates.setdefault(key, Gate(key, host))
-
-    def _gates_of(self, name: str) -> list[Gate]:
-        return [gate for is_exempt in (False, True) if (gate := self.gates.get((name, is_exempt)))]
+    def _gate(self, key: GateKey, ticket: Ticket) -> Gate:
+        if not (gate := self.gates.get(key)):
+            gate = self.gates[key] = Gate(key, ticket)
+            self._gates_by_server.setdefault(gate.server_name, {})[gate] = None
+        return gate
 
     def _pass_gate(self, ticket: Ticket, gate: Gate) -> None:
         ticket.gate = None
@@ -229,5 +231,7 @@ class Pacer:
             for _ in range(min(len(gate.queues), len(gate.queues) if wakes_all else _QUEUES_WOKEN)):
                 gate.queues.popitem(last=False)[0].wake()
                 self._environment.wake_engine()
-        if not (gate.out or gate.queues or gate.is_deferred):
-            self.gates.pop(gate.key, None)
+        if not (gate.out or gate.queues or gate.is_deferred) and self.gates.get(gate.key) is gate:
+            del self.gates[gate.key], self._gates_by_server[gate.server_name][gate]
+            if not self._gates_by_server[gate.server_name]:
+                del self._gates_by_server[gate.server_name]

@@ -7,6 +7,7 @@ all over them.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -129,7 +130,7 @@ class Servers:
 
     def ask_turn(self, ticket: Ticket) -> bool:
         """If the answer is no, the ticket has joined the server's line."""
-        server = self.by_name.get(ticket.origin_name)
+        server = self.by_name.get(ticket.server_name)
         if self._only_port.get(ticket.host) not in (None, server):
             self._only_port[ticket.host] = None
             self._environment.delay_changed(ticket.host)
@@ -148,12 +149,14 @@ class Servers:
             server.turn = None
         self.advance(server)
 
-    def answered(self, ticket: Ticket, overload: Overload | None, queued: float) -> None:
-        """*queued* is how many of the server's requests wait in the scheduler."""
+    def answered(
+        self, ticket: Ticket, overload: Overload | None, queued: Callable[[], float]
+    ) -> None:
+        """*queued* says how many of the server's requests wait in the scheduler."""
         assert ticket.sent_at is not None
-        server, now = self.by_name.get(ticket.origin_name), self._environment.now()
+        server, now = self.by_name.get(ticket.server_name), self._environment.now()
         if overload and not server:
-            server = self.add(ticket.origin_name, ticket.host, overload)
+            server = self.add(ticket.server_name, ticket.host, overload)
         if not server:
             return
         backoff, rate, server.used_at = server.backoff, server.backoff.rate, now
@@ -161,7 +164,7 @@ class Servers:
         if not backoff.is_outage:
             server.probes = 0
         elif overload and backoff.has_given_up:
-            server.refusals_left, server.refused_at = server.attempts[0] + queued, now
+            server.refusals_left, server.refused_at = server.attempts[0] + queued(), now
             self._waiting.wake_all(server)
         elif server.attempts[0] and (pause := backoff.ready_at(0, server.attempts[0]) - now) > 0:
             self._hosts.peers.paused(server.name, pause)

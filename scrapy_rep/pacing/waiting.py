@@ -56,7 +56,9 @@ class Ticket:
     is_scheduled = False
     """It came from the scheduler, unlike a media pipeline's download."""
     is_own = False
-    """It is the plugin's own request for robots.txt, which takes no place and has no back-off."""
+    """It is the plugin's own request for robots.txt, which takes no place."""
+    has_backoff = True
+    """It waits for its server's back-off. A request for robots.txt has retries of its own."""
     keeps_place = False
     """It counts as a download even while it waits, as it does in plain Scrapy."""
     origin: "Origin | None" = None
@@ -85,7 +87,7 @@ class Ticket:
     """The end of the pause that its reply's headers asked for."""
 
     def __init__(self, host: str, origin_name: str, priority: int = 0, retries: int = 0) -> None:
-        self.host, self.origin_name = host, origin_name
+        self.host, self.origin_name, self.server_name = host, origin_name, origin_name
         self.priority, self.retries = priority, retries
 
 

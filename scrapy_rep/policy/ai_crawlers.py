@@ -7,20 +7,7 @@ from ..protocol.optouts.statements import AI_PURPOSES
 from ..protocol.patterns import bare_path
 from ..protocol.robots import RobotsTxt
 from ..protocol.rules import LONGEST_MATCH, Rules, Verdict
-from .settings import Policy
-
-WELL_KNOWN = (
-    "gptbot",
-    "ccbot",
-    "claudebot",
-    "google-extended",
-    "applebot-extended",
-    "meta-externalagent",
-    "bytespider",
-    "anthropic-ai",
-    "chatgpt-user",
-    "perplexitybot",
-)
+from .settings import AI_CRAWLERS, Policy
 
 _BANS_TRIED = 10
 
@@ -29,7 +16,7 @@ def ban_that_misses_us(robots: RobotsTxt, ours: Rules, policy: Policy) -> Verdic
     """For a crawl that may want REP_ALSO_OBEY and has none, a ban that it would add."""
     if policy.purpose not in AI_PURPOSES or policy.also_obey:
         return None
-    for name in filter(robots.addresses, WELL_KNOWN):
+    for name in filter(robots.addresses, AI_CRAWLERS):
         lines = (line for group in robots.groups(name, LONGEST_MATCH) for line in group.access)
         bans = islice((bare_path(line[2]) for line in lines if line[1] == DISALLOW), _BANS_TRIED)
         if paths := [path for path in bans if ours.verdict_at(ours.prepared(path)).allowed]:

@@ -1,7 +1,7 @@
 """The judgement: one pure function that the middleware, the audit trail and the command share."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..protocol.agents import robot_names
 from ..protocol.host import on_mirror
@@ -19,12 +19,15 @@ from ..protocol.optouts.statements import (
 )
 from ..protocol.optouts.tdmrep import RESERVED
 from ..protocol.pace import Delay
-from ..protocol.rules import LONGEST_MATCH, Rules, Verdict, cite
+from ..protocol.rules import LONGEST_MATCH, OPERATOR, Rules, Verdict, cite
 from ..protocol.text import printable
 from ..protocol.urls import ROBOTS_PATH, match_path
 from .outcome import Outcome, outcome
 from .settings import Policy
 from .snapshot import Access, Snapshot
+
+if TYPE_CHECKING:
+    from .own_rules import OwnRules
 
 DISALLOWED = "disallow"
 NOINDEXED = "noindex"
@@ -35,6 +38,8 @@ VISIT_TIME = "visit_time"
 UNAUTHORIZED = "unauthorized"
 UNREACHABLE = "unreachable"
 OVERLOADED = "overloaded"
+OWN_RULE = "own_rule"
+BLOCKED = "blocked"
 
 BANS = (DISALLOWED, ALSO_OBEY, UNAUTHORIZED)
 """The reasons that keep a robot from a URL whatever it wants there, and whenever."""
@@ -100,8 +105,13 @@ def judge(
 ) -> Decision:
     """Decide on *url* for the robot *agent*, at *now* seconds since the epoch."""
     path = match_path(url)
+    own = _own_rules(policy.own_rules) if policy.own_rules else None
+    permission = own.verdict_at(path) if own else None
+    if permission and not permission.allowed:
+        return Decision(permission, OWN_RULE)
     if path != ROBOTS_PATH:
-        if snapshot.access is Access.UNAUTHORIZED and policy.on_unauthorized == "refuse":
+        is_kept_out = snapshot.access is Access.UNAUTHORIZED and not permission
+        if is_kept_out and policy.on_unauthorized == "refuse":
             return Decision(Verdict(False), UNAUTHORIZED)
         if snapshot.access is Access.UNREACHABLE and (
             # A file that came, but was too much to read, is never taken to allow all.
@@ -114,7 +124,7 @@ def judge(
     path = rules.prepared(path)
     files = Files(rules, tdmrep.reservations if tdmrep else None)
     others = robots.for_names(policy.also_obey, infer_case) if policy.also_obey else None
-    verdict, reason, marks, said = _judge_path(files, others, policy, path)
+    verdict, reason, marks, said = _judge_path(files, others, policy, path, permission)
     entry = files.tdmrep.at(path) if files.tdmrep else None
     terms = entry.policy if entry else None
     if reason:
@@ -122,7 +132,9 @@ def judge(
 
     delay = rules.pace.delay(now) if policy.crawl_delay else None
     clamped = False
-    if delay and delay.seconds > policy.max_delay:
+    if own and own.delay:
+        delay = own.delay
+    elif delay and delay.seconds > policy.max_delay:
         if policy.on_excess_delay == "clamp":
             delay, clamped = Delay(policy.max_delay, delay.line), True
         elif path == ROBOTS_PATH:
@@ -143,7 +155,9 @@ def judge(
     removed: tuple[str, ...] = ()
     if robots.clean_params and policy.clean_param and "?" in url:
         cleaned, names = robots.clean_params.split(url, policy.clean_param_keep)
-        if names and not _judge_path(files, others, policy, rules.prepared(match_path(cleaned)))[1]:
+        there = rules.prepared(match_path(cleaned))
+        ours = own.verdict_at(there) if own else None
+        if names and not _judge_path(files, others, policy, there, ours)[1]:
             clean_url, removed = cleaned, tuple(names)
     return Decision(
         verdict=verdict,
@@ -157,18 +171,19 @@ def judge(
         marks=marks,
         statements=said,
         tdm_policy=terms,
-        conflict=rules.conflict_at(path) if verdict.line else None,  # only an Allow can hide one
+        # Only an Allow of the site's can hide one.
+        conflict=rules.conflict_at(path) if verdict.line and not permission else None,
     )
 
 
 def _judge_path(
-    files: Files, others: Rules | None, policy: Policy, path: str
+    files: Files, others: Rules | None, policy: Policy, path: str, own: Verdict | None
 ) -> tuple[Verdict, str | None, tuple[str, ...], tuple[Statement, ...]]:
     """The part of the judgement that depends on the path: verdict, reason, marks and statements."""
     rules = files.rules
-    verdict, reason, marks = rules.verdict_at(path), None, rules.marks_at(path)
+    verdict, reason, marks = own or rules.verdict_at(path), None, rules.marks_at(path)
     said = tuple(said_in_files(files, path))
-    if policy.noindex == "ignore":
+    if own or policy.noindex == "ignore":
         marks.pop(NOINDEX, None)
     if not verdict.allowed:
         reason = DISALLOWED
@@ -179,6 +194,12 @@ def _judge_path(
     elif others and not (theirs := others.verdict_at(others.prepared(path))).allowed:
         verdict, reason = theirs, ALSO_OBEY
     return verdict, reason, tuple(map(str.lower, marks)), said
+
+
+def _own_rules(text: str) -> "OwnRules":
+    from .own_rules import parsed
+
+    return parsed(text)
 
 
 def _no_to(purpose: str | None, statements: tuple[Statement, ...]) -> Verdict | None:
@@ -217,8 +238,14 @@ def needs_tdmrep(policy: Policy) -> bool:
 def judge_auxiliary_fetch(
     snapshot: Snapshot, policy: Policy, url: str, agent: str, now: float
 ) -> Decision:
-    """Decide on a URL that is fetched only to learn the site's wish, and not for its content."""
-    return judge(snapshot, replace(policy, purpose=None, noindex="ignore"), url, agent, now)
+    """Decide on a URL that is fetched only to learn the site's wish, and not for its content.
+
+    Of the operator's rules only the delay counts: their Disallow must not hide an opt-out.
+    """
+    agreed = _own_rules(policy.own_rules).delay if policy.own_rules else None
+    own = f"Crawl-delay: {agreed.line[2]}" if agreed else None
+    policy = replace(policy, purpose=None, noindex="ignore", own_rules=own)
+    return judge(snapshot, policy, url, agent, now)
 
 
 def page_names(policy: Policy, agent: str) -> tuple[str, ...]:
@@ -243,6 +270,10 @@ def grounds(decision: Decision, snapshot: Snapshot) -> str:
             " above REP_MAX_DELAY"
         )
     verdict = decision.verdict
+    if decision.reason == BLOCKED:
+        return f'REP_BLOCKLIST line {verdict.line}, "{printable(verdict.rule or "")}"'
+    if verdict.source == OPERATOR:
+        return cite(verdict)
     if decision.reason == ALSO_OBEY:
         return f"{cite(verdict)}, for {printable(verdict.group or '')}"
     if verdict.line or verdict.rule:

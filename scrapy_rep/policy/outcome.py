@@ -81,6 +81,8 @@ class Answer:
     """It is an earlier answer, which the server has confirmed with a 304."""
     is_private: bool = False
     """A page's credentials unlocked it, so it is not for other crawls."""
+    made_by: str | None = None
+    """Where it is not the site's answer but the project's own: "operator" or "middleware"."""
     is_shared: bool = field(default=False, compare=False)
     """It is a copy from the store, so the server saw nothing."""
 

@@ -14,11 +14,29 @@ from ..protocol.agents import addressed_names
 from ..protocol.host import ascii_name
 from ..protocol.optouts.statements import PURPOSES
 from ..protocol.rules import FIRST_MATCH, MODES
+from ..protocol.text import decode
 
 # A reader takes a value as Python or `-s` gives it, and raises ValueError with what is valid.
 _Reader = Callable[[Any], Any]
 
+ALL_AI_CRAWLERS = "ai-crawlers"
+"""In ``REP_ALSO_OBEY`` it stands for these names."""
+AI_CRAWLERS = (
+    *("gptbot", "ccbot", "claudebot", "google-extended", "applebot-extended"),
+    *("meta-externalagent", "bytespider", "anthropic-ai", "chatgpt-user", "perplexitybot"),
+    *("amazonbot", "claude-web", "cohere-ai", "facebookbot", "omgilibot"),
+)
+MAX_OWN_RULES = 65_536
+"""Characters. Each decision in an audit trail repeats them."""
+
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+
+
+ALWAYS, DOMAIN = "always", "domain"
+
+
+class _BadContent(Exception):
+    """A value of the right type, with a fault that is named in place of the whole value."""
 
 
 def _boolean(value: object) -> bool:
@@ -70,8 +88,8 @@ def _text(value: object) -> str:
 
 def _path(value: object) -> str:
     if not isinstance(value, str | os.PathLike):
-        raise ValueError("the path of a folder")
-    return str(os.fspath(value))
+        raise ValueError("a path")
+    return os.path.expanduser(str(os.fspath(value)))
 
 
 def _redis_url(value: object) -> str:
@@ -103,7 +121,34 @@ def _robots(value: object) -> tuple[str, ...]:
     names = [addressed_names(name.strip()) for name in _names(value, expected)]
     if not all(names):
         raise ValueError(expected)
-    return tuple(sorted({name for some in names for name in some}))
+    found = {name for some in names for name in some}
+    if ALL_AI_CRAWLERS in found:
+        found = {*found, *AI_CRAWLERS} - {ALL_AI_CRAWLERS}
+    return tuple(sorted(found))
+
+
+def _own_rules(value: object) -> str:
+    from .own_rules import parsed
+
+    expected = "lines of Allow, Disallow and Crawl-delay, as text or as a list"
+    lines = _from_json(value, expected) if str(value).startswith("[") else value
+    if isinstance(lines, list | tuple) and all(isinstance(line, str) for line in lines):
+        lines = "\n".join(lines)
+    if not isinstance(lines, str):
+        raise ValueError(expected)
+    if len(text := decode(lines)) > MAX_OWN_RULES:
+        raise _BadContent(f"it has over {MAX_OWN_RULES:,} characters")
+    try:
+        parsed(text)
+    except ValueError as error:
+        raise _BadContent(error) from None
+    return text
+
+
+def _backoff(value: object) -> bool | str:
+    if value != ALWAYS and str(value).lower() not in _BOOLEANS:
+        raise ValueError(f"True, False or {ALWAYS!r}")
+    return ALWAYS if value == ALWAYS else _boolean(value)
 
 
 def _site_table(value: object) -> Mapping[str, Mapping[str, object]]:
@@ -154,10 +199,14 @@ class Policy:
     prefer_host: bool = _setting("REP_PREFER_HOST", False, _boolean)
     purpose: str | None = _setting("REP_PURPOSE", None, _optional(_one_of(*PURPOSES)))
     also_obey: tuple[str, ...] = _setting("REP_ALSO_OBEY", (), _robots)
-    backoff: bool = _setting("REP_BACKOFF", True, _boolean)
+    backoff: bool | str = _setting("REP_BACKOFF", True, _backoff)
     overload_wait: float = _setting("REP_OVERLOAD_WAIT", 300.0, _SECONDS)
     max_deferrals: int = _setting("REP_MAX_DEFERRALS", 3, _number(int, "runs", zero=True))
     outage_as_error: bool = _setting("REP_OUTAGE_AS_ERROR", False, _boolean)
+    own_rules: str | None = _setting("REP_OWN_RULES", None, _optional(_own_rules))
+    robots_file: str | None = _setting("REP_ROBOTS_FILE", None, _optional(_path))
+    pace_group: str | None = _setting("REP_PACE_GROUP", None, _optional(_text))
+    blocklist: str | None = _setting("REP_BLOCKLIST", None, _optional(_path), per_site=False)
     dry_run: bool = _setting("REP_DRY_RUN", False, _boolean)
     cache_size: int = _setting(
         "REP_CACHE_SIZE", 10000, _number(int, "origins", zero=False), per_site=False
@@ -166,6 +215,11 @@ class Policy:
     audit_dir: str | None = _setting("REP_AUDIT_DIR", None, _optional(_path), per_site=False)
     store_dir: str | None = _setting("REP_STORE_DIR", None, _optional(_path), per_site=False)
     redis_url: str | None = _setting("REP_REDIS_URL", None, _optional(_redis_url), per_site=False)
+
+    @property
+    def heeds_overload(self) -> bool:
+        """Whether pauses, and back-off if that is on, apply."""
+        return self.obey or self.backoff == ALWAYS
 
     def updated(self, values: Mapping[str, object], where: str = "") -> "Policy":
         """Return a copy with *values*, which are keyed by the names of settings."""
@@ -183,6 +237,8 @@ SITES = "REP_SITES"
 def _read(name: str, read: _Reader, value: object, where: str = "") -> Any:
     try:
         return read(value)
+    except _BadContent as error:
+        raise ValueError(f"{name}{where}: {error}") from None
     except ValueError as error:
         shown = "" if name == "REP_REDIS_URL" else f", not {value!r}"  # it may hold a password
         raise ValueError(f"{name}{where} must be {error}{shown}") from None
@@ -191,10 +247,6 @@ def _read(name: str, read: _Reader, value: object, where: str = "") -> Any:
 def _unknown(name: str, where: str = "") -> str:
     nearest = get_close_matches(name.upper(), [*FIELDS, SITES], n=1, cutoff=0)[0]
     return f"Unknown setting {name}{where} is ignored. Did you mean {nearest}?"
-
-
-def is_dry_run(settings: Mapping[Any, Any]) -> bool:
-    return bool(_read("REP_DRY_RUN", _boolean, settings.get("REP_DRY_RUN", False)))
 
 
 def dropped_sites(before: object, after: object) -> list[str]:
@@ -242,6 +294,10 @@ class Policies:
         if self.switched_off and parent.dry_run and not policy.dry_run:
             return replace(policy, obey=False)
         return policy
+
+    @property
+    def is_on(self) -> bool:
+        return any(policy.heeds_overload for policy in self.all())
 
     def log_warnings(self) -> None:
         for warning in self._warnings:

@@ -1,11 +1,14 @@
 """Whom a URL is for."""
 
 import re
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ..protocol.host import ascii_name, join_origin
-from .settings import Policies, Policy
+from .settings import DOMAIN, Policies, Policy
+
+GROUP = "group:"
 
 _USER_INFO = re.compile(r"^([\w+.-]+://)[^/?#]*@")
 
@@ -16,6 +19,14 @@ class Target(NamedTuple):
     """robots.txt is not asked, because of the request's meta or the site's ROBOTSTXT_OBEY."""
     host: str
     policy: Policy
+    paced_as: str
+    """The name under which its delay and pauses are kept: the host, or its ``REP_PACE_GROUP``."""
+    server: str
+    """The name under which its back-off is kept: the origin, or that group."""
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.paced_as != self.host
 
     @classmethod
     def of(cls, policies: Policies, authority: str, bypass: bool) -> "Target":
@@ -26,7 +37,27 @@ class Target(NamedTuple):
         except ValueError:  # fetching its robots.txt will fail, and say why
             origin = host = without_credentials(authority).lower()
         policy = policies.of(host)
-        return cls(origin, bypass or not policy.obey, host, policy)
+        paced_as, server = host, origin
+        if (group := policy.pace_group) and not policy.dry_run:
+            group = _registered_domain(host) if group == DOMAIN else group
+            paced_as, server = f"{GROUP}{group}", f"{GROUP}//{group}"
+        return cls(origin, bypass or not policy.obey, host, policy, paced_as, server)
+
+
+@cache
+def _splitter() -> Any:
+    """It has only the list that it ships with. A private suffix, as github.io, is one platform."""
+    from tldextract import TLDExtract
+
+    return TLDExtract(cache_dir=None, suffix_list_urls=(), include_psl_private_domains=False)
+
+
+def _registered_domain(host: str) -> str:
+    parts = _splitter()(host)
+    if ":" in host or parts.ipv4:
+        return host
+    # The list's own default rule takes the last label of any other name for its suffix.
+    return ".".join(host.split(".")[-2 - parts.suffix.count(".") :])
 
 
 def without_credentials(url: str) -> str:

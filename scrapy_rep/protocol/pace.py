@@ -39,6 +39,8 @@ Window = tuple[range, ...]
 class Delay(NamedTuple):
     seconds: float
     line: Line
+    is_own: bool = False
+    """The line is one of ``REP_OWN_RULES``, and not the site's."""
 
 
 def is_loose(line: Line) -> bool:

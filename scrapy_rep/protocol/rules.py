@@ -8,7 +8,7 @@ from . import lines as fields
 from .lines import ALLOW, DISALLOW, Line
 from .optouts.sources import Files, said_in_files
 from .optouts.statements import by_purpose
-from .pace import NO_PACE, Pace
+from .pace import NO_PACE, Delay, Pace
 from .patterns import (
     MAX_PLAIN_WORK,
     IndexedPath,
@@ -32,6 +32,9 @@ LONGEST_MATCH = "longest-match"
 CAUTIOUS = "cautious"
 MODES = (FIRST_MATCH, LONGEST_MATCH, CAUTIOUS)
 
+OPERATOR = "operator"
+"""The source of a verdict that the operator's own rules or block list gave."""
+
 _MAX_PROOF_WORK = 5000
 """About how many bans are proved void with a path. Any more are taken to be."""
 
@@ -46,7 +49,9 @@ class Verdict:
     rule: str | None = None
     group: str | None = None
     source: str | None = None
-    """Where the site said no to the crawl's purpose, or the other file that could not be read."""
+    """Where the site said no to the crawl's purpose, the other file that could not be read, or
+    "operator".
+    """
 
 
 def _verdict(allowed: bool, line: Line | None, group: str | None = None) -> Verdict:
@@ -57,11 +62,16 @@ def _verdict(allowed: bool, line: Line | None, group: str | None = None) -> Verd
 
 def cite(verdict: Verdict) -> str:
     """The deciding line, safe to print."""
-    return f'line {verdict.line}, "{printable(verdict.rule or "")}"'
+    place = "REP_OWN_RULES line" if verdict.source == OPERATOR else "line"
+    return f'{place} {verdict.line}, "{printable(verdict.rule or "")}"'
 
 
 def cite_line(line: Line) -> str:
     return cite(_verdict(False, line))
+
+
+def cite_delay(delay: Delay) -> str:
+    return "REP_OWN_RULES " * delay.is_own + cite_line(delay.line)
 
 
 class _Chain(PatternIndex):

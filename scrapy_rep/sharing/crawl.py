@@ -15,7 +15,7 @@ import scrapy_rep
 from ..compat.engine import has_scrapys_scheduler
 from ..pacing.hosts import Host
 from ..pacing.servers import Overload
-from ..policy.targets import Target
+from ..policy.targets import GROUP, Target
 from .documents import SharedDocuments
 from .interface import BEAT, Store
 from .link import Link
@@ -55,14 +55,15 @@ class Sharing:
         self._run.lifetime.every(BEAT, self.peers.beat)
 
     def _max_wait_of(self, host: str) -> tuple[float, bool] | None:
-        policy = self._run.policies.of(host)
+        policies, name = self._run.policies, host.removeprefix(GROUP)
+        policy = next((it for it in policies.all() if it.pace_group == name), policies.of(name))
         return None if policy.dry_run else (policy.max_delay, policy.on_excess_delay == "clamp")
 
     def _inherit_rate(self, target: Target) -> None:
         policy = target.policy
         if policy.backoff and not policy.dry_run:
             limits = Overload(policy.max_delay, policy.overload_wait)
-            self.peers.inherit_rate(target.origin, target.host, limits)
+            self.peers.inherit_rate(target.server, target.paced_as, limits)
 
     async def _close(self) -> None:
         self._run.start_closing()

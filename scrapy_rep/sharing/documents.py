@@ -136,7 +136,8 @@ class SharedDocuments:
 
 
 def _is_shareable(answer: Answer) -> bool:
-    return answer.outcome in SHARED and not (answer.replayed or answer.is_private)
+    is_the_projects = answer.replayed or answer.is_private or answer.made_by
+    return answer.outcome in SHARED and not is_the_projects
 
 
 # A stored copy is a line of JSON, and then the body.

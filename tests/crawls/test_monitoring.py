@@ -106,7 +106,7 @@ class NoErrback(Probe):
 
 
 @pytest.mark.parametrize(
-    ("reply", "error"), [(DOWN, "ConnectionError"), (Reply(reset=True), "DownloadFailedError")]
+    ("reply", "error"), [(DOWN, "ConnectionError"), (Reply(reset=True), "ConnectionLost")]
 )
 def test_scrapy_logs_an_overloaded_request_that_nobody_handles(serve, reply, error):
     settings = IMPATIENT | {"REP_OUTAGE_AS_ERROR": True, "RETRY_TIMES": 50}

@@ -7,12 +7,14 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
+from textwrap import dedent
 from typing import Any, NamedTuple
 
-from ...policy.judgement import VISIT_TIME, Judged
+from ...policy.judgement import BLOCKED, VISIT_TIME, Judged
 from ...policy.outcome import Document
 from ...policy.settings import FIELDS, SITES, Policy
 from ...protocol.robots import FIRST_READING
+from ...protocol.rules import OPERATOR
 from ...protocol.text import printable
 from ..format import FIRST_VERSION, UNWRITTEN_SETTINGS, WITHHELD
 from ..reader import Gap, How, Record, Witness, site_of
@@ -109,7 +111,8 @@ class Tally:
 WHOLE = ""
 """In place of a site, for what concerns the crawls."""
 
-_PLACES = ("REP_AUDIT_DIR", "REP_STORE_DIR", "REP_REDIS_URL")
+_PLACES = ("REP_AUDIT_DIR", "REP_STORE_DIR", "REP_REDIS_URL", "REP_ROBOTS_FILE", "REP_BLOCKLIST")
+_OWN_LINES = 80
 _URL = re.compile(r"https?://\S+")
 _FIRST_HOST = re.compile(r"(?://|: )([\w.-]+)").search
 _VALUE = re.compile(r"([?&;#][^=&;\s]*=|[?&](?![^=&;\s]*=))[^&\s]+")
@@ -122,6 +125,14 @@ def without_values(text: str) -> str:
 
 def _text(value: object) -> str:
     return printable(str(value))
+
+
+def _lines(text: str) -> str:
+    lines = dedent(text).strip().split("\n")
+    shown = [printable(line.expandtabs(1)) for line in lines[:_OWN_LINES]]
+    if len(lines) > _OWN_LINES:
+        shown.append(f"... and {len(lines) - _OWN_LINES} more lines")
+    return "\n".join(shown)
 
 
 def _example(url: str) -> str:
@@ -180,15 +191,21 @@ class Facts(Witness):
             self._leaves[record["seq"]] = site, record
         if decision.clamped and not reason:
             add(site, "count", "clamped")
+        if reason == BLOCKED:
+            add(site, "blocked", _lines(decision.story))
+        elif policy.own_rules:
+            add(site, "own rules", _lines(policy.own_rules))
         if judged.snapshot and not judged.page:
             self._note_files(site, record, judged)
 
     def _note_allowed(self, site: str, record: Record) -> None:
         self._add(site, "count", "allowed")
+        if record.get("source") == OPERATOR:
+            self._add(site, "count", "permitted")
         self._note_line(site, record, "allowed")
 
     def _note_line(self, site: str, record: Record, role: str) -> None:
-        if line := record["line"]:
+        if (line := record["line"]) and record.get("source") != OPERATOR:
             self._add(
                 site, "line", record["sha256"], int(line), role, value=_example(record["url"])
             )
@@ -200,10 +217,14 @@ class Facts(Witness):
         add(site, "file", Document.ROBOTS.value, record["access"], digest, status)
         if record.get("reading", FIRST_READING) == FIRST_READING:
             add(site, "first reading", digest)
-        if (line := decision.verdict.line) and decision.reason:
+        line = None if decision.verdict.source == OPERATOR else decision.verdict.line
+        if line and decision.reason:
             add(site, "line", digest, line, "refused", value=_example(record["url"]))
         if decision.delay and not decision.reason:
-            add(site, "line", digest, decision.delay.line[0], "delay")
+            if decision.delay.is_own:
+                add(site, "count", "agreed delay")
+            else:
+                add(site, "line", digest, decision.delay.line[0], "delay")
             add(site, "delay", value=decision.delay.seconds)
         if decision.hours and not decision.reason:
             add(site, "line", digest, decision.hours[0], "hours")
@@ -251,6 +272,8 @@ class Facts(Witness):
             digest = record["sha256"] and _text(record["sha256"])
             add(site, "file", *file, digest, status, by=0)
             when = _text(record["fetched"])
+            if record["source"] in (OPERATOR, "middleware"):
+                add(site, "count", "stand-in")
             add(site, "copy", *file, digest, status, _text(record["source"]), value=when)
         elif kind == "page":
             for mark in record["marks"]:
@@ -277,7 +300,7 @@ class Facts(Witness):
         for host, values in settings.pop(SITES).items():
             is_parent = any(f".{name}".endswith(f".{host}") for name in self.hosts)
             if is_parent or self.covers(host):
-                for name, value in values.items():
+                for name, value in _without_places(values).items():
                     self._add(WHOLE, "site setting", _text(host), _text(name), _setting(value))
                     self._add(_text(host), "own setting", _text(name), _setting(value))
         self._note_settings({**settings, **record["scrapy_settings"]})
@@ -287,9 +310,12 @@ class Facts(Witness):
         self._note_settings(values)
 
     def _note_settings(self, values: Mapping[str, object]) -> None:
-        for name, value in values.items():
-            shown = WITHHELD if name in _PLACES and value else value
-            self._add(WHOLE, "setting", _text(name), _setting(shown))
+        for name, value in _without_places(values).items():
+            self._add(WHOLE, "setting", _text(name), _setting(value))
+
+
+def _without_places(values: Mapping[str, object]) -> dict[str, object]:
+    return {name: WITHHELD if name in _PLACES and it else it for name, it in values.items()}
 
 
 def _setting(value: object) -> str:

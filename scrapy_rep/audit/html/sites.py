@@ -139,6 +139,10 @@ class File(NamedTuple):
     listing: Listing | None
     is_lost: bool
 
+    @property
+    def is_stand_in(self) -> bool:
+        return any(copy.what[4] in ("operator", "middleware") for copy in self.copies)
+
 
 class Site:
     """Everything is looked up when it is asked for, so a row of a table costs little."""
@@ -156,7 +160,7 @@ class Site:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter({row.what[0]: row.times for row in self.rows("count")})
+        return Counter({row.what[0]: row.times for row in self._tally.rows(self.origin, "count")})
 
     @cached_property
     def gaps(self) -> dict[str, Row]:

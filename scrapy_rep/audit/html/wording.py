@@ -16,6 +16,8 @@ REASONS = {
     reasons.UNAUTHORIZED: "the site denied access to its robots.txt",
     reasons.UNREACHABLE: "the site's rules could not be read",
     reasons.OVERLOADED: "the server was overloaded",
+    reasons.OWN_RULE: "a rule of the crawl's operator bans the address",
+    reasons.BLOCKED: "it is on the operator's block list",
 }
 PURPOSES = {
     statements.SEARCH: "search indexing",
@@ -28,6 +30,8 @@ COPIES = {
     "site": "Fetched from the site",
     "renewed": "Confirmed by the site as unchanged",
     "store": "Taken from a store that crawls share; fetched from the site",
+    "operator": "Read from the operator's own file",
+    "middleware": "Made by the crawler's own code",
     "http-cache": "Taken from the crawler's cache; fetched from the site",
 }
 MARKS = {

@@ -105,7 +105,7 @@ class Site:
 class Job:
     def __init__(self, project: Project, progress: Progress, takes_paths: bool) -> None:
         self._project, self._takes_paths = project, takes_paths
-        self.progress = progress
+        self.progress, self.blocked = progress, project.blocked
         self.spool = Spool()
         self.sites: dict[str, Site] = {}
         self.faults = 0

@@ -16,7 +16,8 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
 from ...compat.delays import SlotDelays
-from ...pacing.forecast import DAY, Lane, Terms, Timetable, forecast
+from ...log import NO_FILE
+from ...pacing.forecast import DAY, Lane, SlotDelay, Terms, Timetable, forecast
 from ...pacing.origins import FEWEST_STARTING
 from ...policy.judgement import Decision, grounds, is_robots_txt, judge, needs_tdmrep
 from ...policy.outcome import Document
@@ -68,7 +69,8 @@ class LookUp:
         return home, mirror
 
     async def _with_rules(self, target: Target) -> Known:
-        if target.bypass or is_offsite(self._crawler, target):
+        is_blocked = self._job.blocked(target.origin, target)
+        if target.bypass or is_blocked or is_offsite(self._crawler, target):
             return Known(target)
         return Known(target, self._file or await rules_of(self._run, target))
 
@@ -192,6 +194,8 @@ class Tally:
                 self._time(there, known, request.url)
 
     def _judge(self, known: Known, request: Request) -> Decision:
+        if blocked := self._job.blocked(request.url, known.target):
+            return blocked
         if not known.snapshot:
             return _EXEMPT
         policy = known.target.policy
@@ -221,7 +225,7 @@ class Tally:
     @staticmethod
     def _note_grounds(site: Site, known: Known, decision: Decision) -> None:
         if decision.reason and decision.reason not in site.grounds:
-            why = known.snapshot and grounds(decision, known.snapshot)
+            why = grounds(decision, known.snapshot or NO_FILE)
             where = "" if known.target.origin == site.target.origin else "on its mirror, "
             site.grounds[decision.reason] = where + (why or NOT_ALLOWED)
 
@@ -251,14 +255,14 @@ class Survey:
         if ATTEMPT not in request.meta:
             self._job.site(target).visits += 1
         elif request.meta[ATTEMPT].document is Document.ROBOTS:
-            self._files[target.host] += 1
+            self._files[target.paced_as] += 1
         elif site := self._job.sites.get(target.origin):
             site.visits += 1
 
     def _by_host(self) -> dict[str, list[Site]]:
         by_host = defaultdict(list)
         for site in self._job.sites.values():
-            by_host[site.target.host].append(site)
+            by_host[site.target.paced_as].append(site)
         return by_host
 
     async def _count(self, tally: Tally) -> None:
@@ -288,18 +292,24 @@ class Survey:
             files = sum(not site.target.bypass for site in sites)
         # Some robots.txt are asked for only when the host's delay is known: a mirror's, and
         # those of more origins than a crawl starts on at once.
-        at_once = max(self._run.concurrency(), FEWEST_STARTING)
+        is_group = len({site.target.host for site in sites}) > 1
+        at_once = 1 if is_group else max(self._run.concurrency(), FEWEST_STARTING)
         mirrors = [site for site in sites[1:] if not (site.given or site.visits)]
         late = {site for site in (*mirrors, *sites[at_once:]) if not site.target.bypass}
+        late = {site for site in late if not site.target.policy.robots_file}
         for site in sites:
             site.visits += site.lacks_tdmrep + (site in late)
         lanes = [Lane(it.target.origin, it.timetable, it.allowed + it.visits) for it in sites]
-        slot = slots.of(sites[0].target.host)
+        # The project's own delay is for each host, and not for a pace group as a whole.
+        slot = SlotDelay() if is_group else slots.of(sites[0].target.host)
         found = forecast(lanes, slot, max(files - len(late), 0), now % DAY)
         for site, lane in zip(sites, lanes, strict=True):
             site.delay = max(found.floor, slot.seconds)
             site.is_own_delay = slot.seconds > found.floor
             site.seconds, site.closed_for = found.seconds, found.closed_for
+            if is_group:
+                own = slots.of(site.target.host).seconds * (site.allowed + site.visits)
+                site.seconds = max(site.seconds, own)
             if lane.refusal and (too_late := min(lane.left, site.allowed)):
                 site.allowed -= too_late
                 site.refused[lane.refusal] += too_late
