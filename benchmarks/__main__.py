@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import (
     backoff,
+    blocklist,
     broad,
     crawls,
     engine,
@@ -28,6 +29,7 @@ PARTS = (
     "cpu",
     "footprint",
     "opt-outs",
+    "blocklist",
     "plan",
     "report",
     "cache",
@@ -69,6 +71,7 @@ def main() -> None:
         "cpu": crawls.cpu_per_page,
         "footprint": footprint.counts,
         "opt-outs": opt_outs.compare,
+        "blocklist": blocklist.measure,
         "plan": plan.growth,
         "report": report.growth,
         "cache": crawls.memory_over_origins,

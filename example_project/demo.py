@@ -13,7 +13,7 @@ from serve import ROOT, Site
 
 SPIDERS = {
     "defaults": "the add-on, in cautious mode",
-    "tuned": "longest match, Noindex only marks, meta tags obeyed, purpose ai-train",
+    "tuned": "longest match, Noindex only marks, meta tags obeyed, purpose ai-train, a permission",
 }
 REPORTED, REPORT = "tuned", "report.html"
 

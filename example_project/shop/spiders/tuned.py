@@ -10,4 +10,9 @@ class TunedSpider(defaults.DefaultsSpider):
         "REP_NOINDEX": "flag",
         "REP_PAGE_DIRECTIVES": "obey",
         "REP_PURPOSE": "ai-train",
+        # A permission lifts one ban. The site's delay and opt-outs still hold.
+        "REP_OWN_RULES": [
+            "# The shop lets us test its checkout.",
+            "Allow: /CART/checkout.html",
+        ],
     }
