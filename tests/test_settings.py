@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from scrapy.settings import Settings
 
@@ -79,3 +81,34 @@ def test_the_most_specific_site_wins_setting_by_setting():
 def test_an_unknown_name_for_a_site_gets_the_nearest(caplog):
     policies(REP_SITES={"a.example": {"REP_MOD": "cautious"}}).log_warnings()
     assert "Did you mean REP_MODE?" in caplog.text
+
+
+@pytest.mark.parametrize("typed", ["sid page", "sid;page", " sid , page,", "sid&page", "sid\npage"])
+def test_a_list_of_parameters_as_people_type_it(typed):
+    assert policies(REP_CLEAN_PARAM_KEEP=typed).base.clean_param_keep == ("sid", "page")
+
+
+@pytest.mark.parametrize(
+    ("typed", "names"),
+    [("CCBot; GPTBot", ("ccbot", "gptbot")), ('["Kangaroo Bot"]', ("kangaroo bot",))],
+)
+def test_a_list_of_robots_as_people_type_it(typed, names):
+    assert policies(REP_ALSO_OBEY=typed).base.also_obey == names
+
+
+@pytest.mark.parametrize("typed", ["CCBot GPTBot", "ClaudeBot, CCBot GPTBot"])
+def test_robots_that_a_space_parts_are_ambiguous(typed):
+    with pytest.raises(ValueError, match=r"REP_ALSO_OBEY.*write CCBot,GPTBot\."):
+        policies(REP_ALSO_OBEY=typed)
+
+
+@pytest.mark.parametrize("name", ["STORE_DIR", "AUDIT_DIR", "ROBOTS_FILE", "BLOCKLIST"])
+def test_a_path_as_people_type_it(name, monkeypatch):
+    def read(value):
+        return getattr(policies(**{f"REP_{name}": value}).base, name.lower())
+
+    monkeypatch.setenv("HOME", "/home/me")
+    assert read("~/robots") == read(Path("~/robots")) == "/home/me/robots"
+    assert {read(off) for off in (False, "False", "false", None, "None", "")} == {None}
+    with pytest.raises(ValueError, match="must be None or a path"):
+        read("True")

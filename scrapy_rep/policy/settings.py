@@ -71,7 +71,7 @@ def _number(kind: type[int | float], unit: str, *, zero: bool) -> _Reader:
 def _optional(read: _Reader) -> _Reader:
     def read_optional(value: object) -> object:
         try:
-            return None if value in (None, "", "None") else read(value)
+            return None if str(value).lower() in ("", "none", "false") else read(value)
         except ValueError as error:
             raise ValueError(f"None or {error}") from None
 
@@ -87,7 +87,7 @@ def _text(value: object) -> str:
 
 
 def _path(value: object) -> str:
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike) or str(value).lower() == "true":
         raise ValueError("a path")
     return os.path.expanduser(str(os.fspath(value)))
 
@@ -105,9 +105,11 @@ def _from_json(value: object, expected: str) -> object:
         raise ValueError(f"{expected}, in JSON on the command line") from None
 
 
-def _names(value: object, expected: str = "a list of parameter names or keys") -> tuple[str, ...]:
+def _names(
+    value: object, expected: str = "a list of parameter names or keys", separators: str = r"[,;&\s]"
+) -> tuple[str, ...]:
     if isinstance(value, str) and not value.startswith("["):
-        return tuple(name.strip() for name in value.split(",") if name.strip())
+        return tuple(filter(None, map(str.strip, re.split(separators, value))))
     names = _from_json(value, expected)
     if not isinstance(names, list | tuple | set | frozenset):
         raise ValueError(expected)
@@ -118,7 +120,15 @@ def _names(value: object, expected: str = "a list of parameter names or keys") -
 
 def _robots(value: object) -> tuple[str, ...]:
     expected = 'a list of robots\' names, such as ["GPTBot", "CCBot"]'
-    names = [addressed_names(name.strip()) for name in _names(value, expected)]
+    typed = _names(value, expected, separators="[,;]")
+    if isinstance(value, str) and not value.startswith("["):
+        for name in typed:  # a robot's name can hold a space, as "Kangaroo Bot" does
+            if len(words := name.split()) > 1:
+                raise _BadContent(
+                    f'"{name}" could be one name or several. For several, write'
+                    f" {','.join(words)}. For one, write a list in JSON: {json.dumps([name])}"
+                )
+    names = [addressed_names(name.strip()) for name in typed]
     if not all(names):
         raise ValueError(expected)
     found = {name for some in names for name in some}
