@@ -37,6 +37,12 @@ def is_html(response: Response) -> bool:
     return isinstance(response, HtmlResponse) or (is_rendered and hasattr(response, "encoding"))
 
 
+def zyte_connections(crawler: Crawler, route: Route) -> int | None:
+    """The client of Zyte API makes only so many calls at once, and the others wait inside it."""
+    client = getattr(crawler, "zyte_api_client", None) if route.meta.get(_AUTOMAP) else None
+    return getattr(client, "n_conn", None)
+
+
 def adapt_to_zyte(route: Route, settings: BaseSettings, page: Request) -> None:
     """Have Zyte API give robots.txt raw. A session would wait for a page, which waits for this."""
     meta = route.meta

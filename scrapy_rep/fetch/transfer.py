@@ -15,6 +15,7 @@ from scrapy.http.cookies import CookieJar
 from ..compat.engine import Download
 from ..errors import Interrupted
 from ..lifetime import Event, Task
+from ..neighbours import zyte_connections
 from ..policy.outcome import Document, Outcome, is_challenge, outcome
 from ..policy.targets import Target
 from ..ticket import ATTEMPT
@@ -72,7 +73,7 @@ def challenges(response: Response) -> bool:
 class Transfers:
     def __init__(self, run: "Runtime") -> None:
         self._signals, self._engine, self._lifetime = run.crawler.signals, run.engine, run.lifetime
-        self._running = 0
+        self._crawler, self._running = run.crawler, 0
         self._waiting: deque[Event] = deque()
 
     async def run(
@@ -81,7 +82,9 @@ class Transfers:
         """Take a place, and have *paced* send the hop when the host's turn has come."""
         attempt: Attempt = request.meta[ATTEMPT]
         attempt.is_past_middlewares = True
-        shared_pool = self._engine.connection_limit()
+        # With half of a pool that pages share, a fetch spends little of its time waiting in it.
+        shared_pool = zyte_connections(self._crawler, attempt.route)
+        shared_pool = shared_pool or self._engine.connection_limit()
         if self._running >= min(max((shared_pool or 2 * MAX_AT_ONCE) // 2, 1), MAX_AT_ONCE):
             self._waiting.append(Event())
             await self._lifetime.wait(self._waiting[-1])

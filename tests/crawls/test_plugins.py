@@ -1,12 +1,15 @@
 """The real scrapy-zyte-api, scrapy-splash and scrapy-impersonate. The services are stand-ins."""
 
 import json
+import time
 from base64 import b64encode
 from urllib.request import ProxyHandler, build_opener
 from urllib.request import Request as Get
 
 import pytest
 import scrapy
+
+from scrapy_rep.pacing import origins
 
 from ..crawling import REACTOR, Probe, crawl, scrapy_command
 from ..servers import Reply, gaps, redirect
@@ -179,3 +182,19 @@ def test_impersonate_gets_robots_txt_as_it_gets_the_page(serve):
     result = crawl(requests, handlers)
     assert (result.urls, result.reasons) == ([site.url("/yes")], ["disallow"])
     assert crawl(requests, {**handlers, "REP_FETCH_META": []}).reasons == ["unauthorized"] * 2
+
+
+def test_robots_txt_does_not_time_out_while_it_waits_for_a_call_to_zyte_api(serve, zyte):
+    """Forty fetches at once would take ten times a call, and the time-out is under eight."""
+    site, zyte.page = serve(), lambda hit: time.sleep(0.4) or zyte_api(hit)
+    urls = [serve().url() for _ in range(39)] + [site.url()]
+    settings = {"CONCURRENT_REQUESTS": 4, "REP_FETCH_TIMEOUT": 3, "REP_UNREACHABLE_WAIT": 0}
+    result = crawl(urls, zyte.settings | settings, Impatient)
+    assert (result.urls, result.errors) == (sorted(urls), [])
+
+
+class Impatient(Probe):
+    async def start(self):
+        origins.START_SECONDS = 0.05  # scaled down like the calls
+        async for request in super().start():
+            yield request
