@@ -134,6 +134,10 @@ _ERRORS = (
 )
 
 
+_ZYTE_REFUSES = (400, 422, 451)
+"""The request is invalid, or the domain is forbidden. A ban or a fault of the account may pass."""
+
+
 def _outcome_of_error(error: BaseException) -> Outcome:
     chain = list(_causes(error))
     if any(isinstance(link, socket.gaierror) and link.errno not in NO_SUCH_HOST for link in chain):
@@ -141,8 +145,15 @@ def _outcome_of_error(error: BaseException) -> Outcome:
     # OpenSSL's subclasses are a connection that broke; the base class is a refused handshake.
     if any((type(link).__module__, type(link).__name__) == _OPENSSL_ERROR for link in chain):
         return Outcome.FAILED
+    if is_from_zyte(error):
+        return Outcome.FAILED if getattr(error, "status", 0) in _ZYTE_REFUSES else Outcome.BLIP
     names = _class_names(chain)
     return next((found for row, found in _ERRORS if names & set(row.split())), Outcome.FAILED)
+
+
+def is_from_zyte(error: BaseException) -> bool:
+    """Its client raises an error for each status of the API's own, as a proxy might."""
+    return type(error).__module__.startswith("zyte_api.")
 
 
 def has_no_address(error: BaseException) -> bool:

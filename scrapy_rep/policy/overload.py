@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 
-from .outcome import Outcome, has_no_address, http_date, is_challenge, outcome
+from .outcome import Outcome, has_no_address, http_date, is_challenge, is_from_zyte, outcome
 
 Header = Callable[[str], str]
 """Gives a response header by its name, or "" where there is none."""
@@ -32,7 +32,12 @@ def is_overload(status: int, header: Header, added: Collection[int]) -> bool:
 def is_overload_error(error: BaseException, via_proxy: bool) -> bool:
     # A failure through a proxy may be the proxy's, and a download is cancelled for its size.
     name = type(error).__name__
-    if via_proxy or has_no_address(error) or name == "DownloadCancelledError":
+    if (
+        via_proxy
+        or is_from_zyte(error)
+        or has_no_address(error)
+        or name == "DownloadCancelledError"
+    ):
         return False
     # Playwright has errors of its own, and gives the browser's cause only as text.
     if type(error).__module__.startswith("playwright."):

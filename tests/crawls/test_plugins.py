@@ -8,6 +8,7 @@ from urllib.request import Request as Get
 
 import pytest
 import scrapy
+from tenacity import AsyncRetrying, stop_after_attempt
 
 from scrapy_rep.pacing import origins
 
@@ -15,6 +16,8 @@ from ..crawling import REACTOR, Probe, crawl, scrapy_command
 from ..servers import Reply, gaps, redirect
 from .test_fetching import FILE
 from .test_marks import meta
+
+NO_RETRIES = AsyncRetrying(stop=stop_after_attempt(1), reraise=True)
 
 pytestmark = pytest.mark.skipif(REACTOR != "asyncio", reason="run under the asyncio reactor only")
 
@@ -198,3 +201,13 @@ class Impatient(Probe):
         origins.START_SECONDS = 0.05  # scaled down like the calls
         async for request in super().start():
             yield request
+
+
+@pytest.mark.parametrize(("status", "reasons"), [(520, []), (451, ["unreachable"] * 2)])
+def test_an_error_of_zyte_api_for_robots_txt_may_pass(serve, zyte, tmp_path, status, reasons):
+    site, zyte.page = serve(), Reply('{"type": "/download/temporary-error"}', status)
+    settings = zyte.settings | {"JOBDIR": str(tmp_path), "REP_UNREACHABLE_WAIT": 0}
+    first = crawl(site.urls(2), settings | {"ZYTE_API_RETRY_POLICY": f"{__name__}.NO_RETRIES"})
+    assert (first.reasons, first.stats.get("rep/deferred", 0)) == (reasons, 2 - len(reasons))
+    zyte.page = zyte_api
+    assert len(crawl([], settings).pages) == 2 - len(reasons)
