@@ -24,7 +24,7 @@ from .fetch.site import Site
 from .log import NO_FILE
 from .policy import judgement as reasons
 from .policy.judgement import Judged, grounds
-from .policy.outcome import Answer, Document, Outcome
+from .policy.outcome import Answer, Document, Outcome, has_no_address
 from .ticket import RequestTicket
 from .words import clock_time, counted
 
@@ -125,7 +125,11 @@ class Deferral:
             return max(host.refuses_until - monotonic() if host else 0, _AFTER_GIVING_UP)
         assert ticket.origin
         site: Site = ticket.origin.site
-        is_shut_out = reason == reasons.UNAUTHORIZED and self.keeper.had_rules(site.origin)
+        # Some resolvers say "no such host" of every name while the machine is offline.
+        error = judged.snapshot.error if judged.snapshot else None
+        is_gone = reason == reasons.UNREACHABLE and error and has_no_address(error)
+        is_denied = is_gone or reason == reasons.UNAUTHORIZED
+        is_shut_out = is_denied and self.keeper.had_rules(site.origin)
         if is_shut_out or (reason == reasons.UNREACHABLE and site.may_recover):
             return max(site.expires_at - monotonic(), 1.0)
         return None

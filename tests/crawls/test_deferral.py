@@ -1,5 +1,7 @@
 """With JOBDIR, a refusal for a passing cause must not empty the queue."""
 
+import socket
+
 import pytest
 from scrapy import signals
 from scrapy.exceptions import DontCloseSpider
@@ -168,3 +170,22 @@ def test_a_request_that_cannot_be_put_off_waits_without_spinning(serve, tmp_path
     settings = {**QUICK, "JOBDIR": str(tmp_path), "CLOSESPIDER_TIMEOUT": 5}
     result = crawl(site.urls(20), settings, LateLambda, late=site.url("/late"))
     assert 1 <= result.notes.count(site.url("/late")) <= 3
+
+
+class Offline(Probe):
+    async def start(self):
+        def no_such_host(*args, **kwargs):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+        socket.getaddrinfo = socket.gethostbyname = no_such_host
+        async for request in super().start():
+            yield request
+
+
+def test_a_job_outlasts_a_resolver_that_knows_no_name(serve, tmp_path):
+    site, new, job = serve(host="a.test"), serve(host="b.test"), {"JOBDIR": str(tmp_path)}
+    crawl([site.url("/first")], job)
+    offline = crawl([*site.urls(5), new.url()], job, Offline)
+    assert (offline.stats["finish_reason"], offline.stats["rep/deferred"]) == ("rep_deferred", 5)
+    assert [error.url for error in offline.errors] == [new.url()]
+    assert crawl([], job).urls == site.urls(5)
