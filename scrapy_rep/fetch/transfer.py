@@ -124,10 +124,20 @@ class Transfers:
         # Past download_maxsize the body would be thrown away; _count_bytes keeps it.
         request.meta.update(download_maxsize=0, download_timeout=attempt.seconds_left + 1)
         attempt.received = 0
-        response = await self._within_time(request, download, attempt)
+        try:
+            response = await self._within_time(request, download, attempt)
+        except StopDownload as stop:
+            assert stop.response is not None
+            response = stop.response
 
         attempt.status = response.status
         meaning = Outcome.RETRY if challenges(response) else outcome(response.status)
+        if meaning is Outcome.RULES and _was_stopped_by_others(response, attempt):
+            attempt.failure = RuntimeError(
+                "a signal handler of the project raised StopDownload; it has to let requests with"
+                ' meta["is_robotstxt_request"] through'
+            )
+            raise attempt.failure
         request.meta["dont_cache"] = meaning is Outcome.RETRY  # must not replace a good copy
         encoding = header(response, "Content-Encoding")
         response.headers.pop("Content-Encoding", None)
@@ -166,6 +176,13 @@ class Transfers:
         except Exception as error:
             attempt.failure = error
             raise
+
+
+def _was_stopped_by_others(response: Response, attempt: Attempt) -> bool:
+    """Then a part of the file is missing, and what is left would allow too much."""
+    is_whole = header(response, "Content-Length") == str(len(response.body))
+    is_ours = attempt.received > attempt.target.policy.max_size
+    return "download_stopped" in response.flags and not (is_whole or is_ours)
 
 
 def _count_bytes(data: bytes, request: Request) -> None:

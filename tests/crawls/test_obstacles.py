@@ -251,3 +251,28 @@ def test_a_replay_with_the_site_down_cleans_and_bans_as_the_crawl_did(serve, tmp
     replay = crawl(urls, {**cached(tmp_path), "REP_CACHE_TTL": ttl})
     assert (replay.urls, replay.reasons) == ([site.url("/a"), site.url("/b")], ["disallow"])
     assert replay.stats["robotstxt/request_count"] <= 2
+
+
+class OnlyHtml(Probe):
+    fails, lets_robots_txt_through = True, False
+
+    async def start(self):
+        self.crawler.signals.connect(self.check, scrapy.signals.headers_received)
+        async for request in super().start():
+            yield request
+
+    def check(self, headers, request):
+        is_exempt = self.lets_robots_txt_through and request.meta.get("is_robotstxt_request")
+        if b"html" not in headers["Content-Type"] and not is_exempt:
+            raise scrapy.exceptions.StopDownload(fail=self.fails)
+
+
+@pytest.mark.parametrize("fails", [True, False])
+def test_a_handler_that_stops_robots_txt_is_named_and_allows_nothing(serve, fails):
+    site, without = serve("Disallow: /no"), serve(Reply("", 404, {"Content-Type": "text/plain"}))
+    result = crawl([*both(site), without.url()], spider=OnlyHtml, fails=fails)
+    assert (result.urls, result.reasons) == ([without.url()], ["unreachable"] * 2)
+    message = result.errors[0].message
+    assert "StopDownload" in message and "is_robotstxt_request" in message
+    mended = crawl(both(site), spider=OnlyHtml, fails=fails, lets_robots_txt_through=True)
+    assert (site.pages, mended.reasons) == (["/yes"], ["disallow"])
