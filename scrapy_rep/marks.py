@@ -13,7 +13,7 @@ from .protocol.agents import robot_names
 from .protocol.optouts.sources import said_on_page
 from .protocol.optouts.statements import by_purpose
 from .protocol.optouts.tdmrep import page_policy
-from .protocol.page import read_page_rules
+from .protocol.page import read_page_rules, tag_directives
 from .protocol.pickles import may_grow
 from .protocol.robots import RobotsTxt
 from .ticket import JUDGED
@@ -77,7 +77,8 @@ def robots_txt(response: Response) -> RobotsTxt | None:
 def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime | None]:
     names = robot_names(robot)
     headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
-    tags = [tag for some in meta_tags(response, ("robots", *names)).values() for tag in some]
+    found = meta_tags(response, ("robots", "noimageai", *names))
+    tags = [tag for name, contents in found.items() for tag in tag_directives(name, contents)]
     flags, until = read_page_rules(headers, tags, names)
     if until and until <= datetime.now(timezone.utc):
         flags |= {"noindex"}

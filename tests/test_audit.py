@@ -112,7 +112,7 @@ def trail(folder, text):
         ("[]\n\x1b{\n" + RECORD, 1, "1 record, 2 problems"),
         (RECORD.replace('"version": 1', '"version": 3'), 2, "format version 3"),
         (RECORD.replace('"version": 1', '"version": 2'), 1, "has no place in a chain"),
-        (RECORD.replace('"version": 1', '"version": 1, "reading": 4'), 2, "has reading 4"),
+        (RECORD.replace('"version": 1', '"version": 1, "reading": 5'), 2, "has reading 5"),
     ],
     ids=range(10),
 )
@@ -171,11 +171,11 @@ def test_a_forged_verdict_or_reading_in_a_new_trail_fails(serve, tmp_path):
     crawl(site.urls(2), {"REP_AUDIT_DIR": tmp_path})
     first, whole = read(tmp_path)[0], in_order(tmp_path)
     assert first.keys() == {*read(OLD_TRAIL)[0], "reading", "seq", "prev", "hash"}
-    assert (first["reading"], problems(tmp_path)) == (3, [])
+    assert (first["reading"], problems(tmp_path)) == (4, [])
     forge(tmp_path, [record if "event" in record else forged(record) for record in whole])
     assert sum("is recorded as" in message for message in problems(tmp_path)) == 2
     del next(record for record in whole if record.get("allowed") is False)["reading"]
-    assert problems(forge(tmp_path, whole)) == ["it has reading 1, in a file of reading 3"]
+    assert problems(forge(tmp_path, whole)) == ["it has reading 1, in a file of reading 4"]
 
 
 def test_no_trail_depends_on_the_defaults_of_the_release_that_checks_it(

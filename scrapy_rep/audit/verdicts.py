@@ -20,7 +20,7 @@ from ..policy.settings import Policy
 from ..policy.snapshot import NO_RULES, Access, Snapshot
 from ..policy.targets import without_credentials
 from ..protocol.optouts.statements import Page
-from ..protocol.robots import FIRST_READING, READING, SECOND_READING, RobotsTxt, read
+from ..protocol.robots import FIRST_READING, READING, SECOND_READING, THIRD_READING, RobotsTxt, read
 from ..protocol.text import decode, printable
 from .format import BYPASS, UNWRITTEN_SETTINGS, blocklist_path, file_path, files_folder
 from .reader import Disagreement, Problem, Record, UnreadableTrail, site_of
@@ -92,10 +92,10 @@ class StoredFiles:
         return None
 
     def _parse_tdmrep(
-        self, access: str, status: int | None, sha256: str, partial: bool
+        self, as_meant: bool, access: str, status: int | None, sha256: str, partial: bool
     ) -> Snapshot:
         if Access(access) is Access.RULES:
-            return Snapshot.of_tdmrep(self.body(sha256, Document.TDMREP), status, partial)
+            return Snapshot.of_tdmrep(self.body(sha256, Document.TDMREP), status, partial, as_meant)
         if sha256:
             raise Disagreement(f"it names a tdmrep.json, though that was {access}")
         return Snapshot(Access(access), status=status)
@@ -150,11 +150,12 @@ def judged_again(record: Record, policy: Policy, reading: int, files: StoredFile
         return Judged(policy, robot, None, blocked)
     snapshot, now = files.robots(record, reading), time_of(record)
     page = tdmrep = None
+    as_meant = reading > THIRD_READING
     if "page" in record:
-        if not (decision := judge_page(page := Page(**record["page"]), policy, robot)):
+        if not (decision := judge_page(page := Page(**record["page"]), policy, robot, as_meant)):
             raise Disagreement("it is of a withheld response, which says no to nothing")
     else:
-        tdmrep = files.tdmrep(**record["tdmrep"]) if "tdmrep" in record else None
+        tdmrep = files.tdmrep(as_meant, **record["tdmrep"]) if "tdmrep" in record else None
         decision = judge(snapshot, policy, record["url"], robot, now, tdmrep)
     verdict = decision.verdict
     found = (verdict.allowed, decision.reason, verdict.line, verdict.rule)

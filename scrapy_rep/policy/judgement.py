@@ -253,11 +253,11 @@ def page_names(policy: Policy, agent: str) -> tuple[str, ...]:
     return (*robot_names(agent), *policy.also_obey)
 
 
-def judge_page(page: Page, policy: Policy, agent: str) -> Decision | None:
+def judge_page(page: Page, policy: Policy, agent: str, as_meant: bool = True) -> Decision | None:
     """The refusal of a response for what it says itself, if there is one."""
     if policy.page_directives == "ignore":
         return None
-    said = tuple(said_on_page(page, page_names(policy, agent)))
+    said = tuple(said_on_page(page, page_names(policy, agent), as_meant))
     no = _no_to(policy.purpose, said)
     return Decision(no, PURPOSE, statements=said) if no else None
 

@@ -74,9 +74,11 @@ class Snapshot:
         return cls(Access.RULES, robots, iis, answer.status, sha256(answer.body).hexdigest())
 
     @classmethod
-    def of_tdmrep(cls, body: bytes, status: int | None, is_cut: bool) -> "Snapshot":
+    def of_tdmrep(
+        cls, body: bytes, status: int | None, is_cut: bool, as_meant: bool = True
+    ) -> "Snapshot":
         try:
-            file = parse_file(body, is_cut)
+            file = parse_file(body, is_cut, as_meant)
             story = "tdmrep.json is larger than REP_MAX_SIZE" if file.is_partial else ""
         except OverLimit as limit:
             file, story = TdmFile(is_partial=True), str(limit)

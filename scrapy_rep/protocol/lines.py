@@ -54,6 +54,11 @@ _TYPOS = {
     }.items()
     for typo in typos.split()
 }
+_ALL_TYPOS = _TYPOS | {
+    field.lower().replace("-", gap) + "s": field
+    for field in SIGNAL_FIELDS
+    for gap in ("-", "", " ", "_")
+}
 # The byte A0 is a no-break space in a file saved as Latin-1.
 _LATIN1_BLANK = "\udca0"
 _BLANKS = " \t\v\f\xa0\u3000" + _LATIN1_BLANK
@@ -91,8 +96,11 @@ class Diagnostics:
             self.found.append(Diagnostic(line, "too many problems; the rest are not listed"))
 
 
-def tokenize(text: str, diagnostics: Diagnostics, legacy: bool = False) -> Iterator[Line]:
+def tokenize(
+    text: str, diagnostics: Diagnostics, legacy: bool = False, as_meant: bool = True
+) -> Iterator[Line]:
     """Yield each line that has a known field, and report the others."""
+    typos = {} if legacy else _ALL_TYPOS if as_meant else _TYPOS
     blanks = _BLANKS if _LATIN1_BLANK in text else None
     known = _OPENINGS.get
     lines: Iterable[str] = text.split("\n")
@@ -106,7 +114,7 @@ def tokenize(text: str, diagnostics: Diagnostics, legacy: bool = False) -> Itera
         opening, _, value = line.partition(" ")
         if field := known(opening):
             yield number, field, value.strip(blanks)
-        elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics, legacy)):
+        elif (line := line.strip(blanks)) and (odd := _read_odd(number, line, diagnostics, typos)):
             yield number, odd[0], odd[1].strip(blanks)
 
 
@@ -129,14 +137,14 @@ def without_bom_lines(text: str) -> str:
 
 
 def _read_odd(
-    number: int, line: str, diagnostics: Diagnostics, legacy: bool
+    number: int, line: str, diagnostics: Diagnostics, typos: dict[str, str]
 ) -> tuple[str, str] | None:
     name, colon, value = line.partition(":")
     name = name.strip(_BLANKS).strip()
     if colon:
         if field := _SPELLINGS.get(name.lower()):
             return field, value
-        typo = _TYPOS.get(name.lower()) if value and not legacy else None
+        typo = typos.get(name.lower()) if value else None
         if field := _MISSPELLINGS.get(name.lower(), typo):
             diagnostics.add(number, f'"{{}}" is misspelt; read as {field}', name)
             return field, value

@@ -1,7 +1,7 @@
 """The directives of a robots meta tag or an X-Robots-Tag header."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
@@ -18,7 +18,8 @@ _FLAGS = {
     "noarchive": ("noarchive",),
     "noimageai": ("noimageai",),
 }
-_WORDS = {*_FLAGS, "noai"}
+_OPT_OUTS = ("noai", "noml", "noimageai")
+_WORDS = {*_FLAGS, *_OPT_OUTS}
 _TAKES_A_VALUE = re.compile(
     r"max-(?:snippet|(?:image|video)-(?:preview|size))|unavailable[_-]after|revisit(?:-after)?"
     r"|ai-(?:training|train|grounding|input)|tdm-(?:reservation|policy)|crawl-delay"
@@ -53,6 +54,13 @@ def read_page_rules(
                 dates.append(date)
             flags.update(_FLAGS.get(directive, ()))
     return PageRules(frozenset(flags), min(dates, default=None))
+
+
+def tag_directives(name: str, contents: Sequence[str]) -> Sequence[str]:
+    """Some sites write an opt-out as a tag's name: <meta name="noai" content="true">."""
+    if name not in _OPT_OUTS:
+        return contents
+    return [name for content in contents if content.strip().lower() != "false"]
 
 
 def addressed(value: str, names: Collection[str], in_tag: bool) -> Iterable[tuple[str, str]]:

@@ -2,12 +2,13 @@
 
 import marshal
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from . import lines as fields
-from .agents import addressed_names
+from .agents import ANY, addressed_names
 from .host import parse_host
 from .limits import within_limits
 from .lines import ALLOW, DISALLOW, USER_AGENT, Diagnostics, Line, tokenize
@@ -22,6 +23,7 @@ _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 _RAW_BYTE = re.compile("[\udc80-\udcff]")
+_is_well_spelt = re.compile(r"\s*content-(?:signal|usage)\s*:", re.I).match
 _is_ordinary_url = re.compile(r"https?://[\w.:-]+/[!-~]*", re.A).fullmatch
 
 
@@ -92,7 +94,9 @@ class Reader:
     RFC 9309 runs a group with no Allow or Disallow on into the next; ``run_on`` lists those.
     """
 
-    def __init__(self, text: str, legacy: bool = False, limited: bool = False) -> None:
+    def __init__(
+        self, text: str, legacy: bool = False, limited: bool = False, as_meant: bool = True
+    ) -> None:
         self.legacy = legacy
         self.diagnostics = Diagnostics()
         self.groups: list[bytes] = []
@@ -100,13 +104,17 @@ class Reader:
         self.addressed: dict[str, list[int]] = {}
         self.signals_above: list[Line] = []
         """Content signals above the first group."""
-        self.has_signals = False
+        self.signals_below: list[Line] = []
+        """Those at the foot of the file that say no. Each is also in the group above it."""
+        self.misspelt_signals: list[int] = []
+        self._signals: list[Line] = []
         self._file_wide: dict[str, list[str]] = {}
 
         access: list[Line] = []
         others: list[Line] = []
         has_body = has_rules = False
-        lines = tokenize(text, self.diagnostics, legacy)
+        last_rule = 0
+        lines = tokenize(text, self.diagnostics, legacy, as_meant)
         if limited:
             lines = within_limits(text, lines)
         if not text.isascii() and _RAW_BYTE.search(text):
@@ -115,6 +123,7 @@ class Reader:
             number, field, value = line
             if (field is DISALLOW or field is ALLOW) and others:
                 has_body = has_rules = True
+                last_rule = number
                 if value and (value[0] == "/" or self._check_pattern(line)):
                     access.append(line)
             elif field is USER_AGENT:
@@ -140,6 +149,34 @@ class Reader:
                 self.diagnostics.add(number, f"{field} above the first User-agent is ignored")
         if others:
             self.groups.append(_pack(access, others))
+        self.has_signals = bool(self._signals)
+        if self._signals and as_meant:
+            self._place_signals(text.split("\n"), last_rule)
+
+    def _place_signals(self, rows: list[str], last_rule: int) -> None:
+        """Find the content signals that are misspelt, and those at the foot of the file.
+
+        A line at the foot follows every rule, and a blank line sets it off from its group.
+        """
+        from .optouts.content_signals import parse_signal
+
+        self.misspelt_signals = [n for n, _, _ in self._signals if not _is_well_spelt(rows[n - 1])]
+        blanks = [number for number, row in enumerate(rows, 1) if not row.strip()]
+        # The lines of the group for "*" are for every robot already.
+        for group in sorted(set(range(len(self.groups))) - set(self.addressed.get(ANY, ()))):
+            above = last_rule
+            for line in Group.unpack(self.groups[group]).others:
+                number, field, value = line
+                if field == USER_AGENT:
+                    above = max(above, number)
+                elif (
+                    field in fields.SIGNAL_FIELDS
+                    and bisect(blanks, above) < bisect(blanks, number)
+                    and parse_signal(value, vocabulary=())[1]
+                ):
+                    self.signals_below.append(line)
+                    message = 'its no is read as for every robot; put it under "User-agent: *"'
+                    self.diagnostics.add(number, f"{field} at the foot of the file: {message}")
 
     def _noting_raw_bytes(self, lines: Iterator[Line]) -> Iterator[Line]:
         for number, field, value in lines:
@@ -185,11 +222,17 @@ class Reader:
         if field in fields.MARK_FIELDS:
             return self._check_pattern(line)
         if field in fields.SIGNAL_FIELDS:
-            from .optouts.content_signals import parse_signal
+            from .optouts.content_signals import VOCABULARIES, parse_signal
 
-            self.has_signals = True
+            self._signals.append(line)
             if not parse_signal(value)[2]:
                 message = f'{field} "{{}}": only items such as search=yes or train-ai=n count'
+                self.diagnostics.add(number, message, value)
+            elif not parse_signal(value, vocabulary=VOCABULARIES[field])[2]:
+                message = (
+                    f'{field} "{{}}" mixes two vocabularies, so such an item can only say no;'
+                    " write Content-Signal: ai-train=no or Content-Usage: train-ai=n"
+                )
                 self.diagnostics.add(number, message, value)
             return True
         parse, expected = _SYNTAX[field]

@@ -20,8 +20,12 @@ from .reader import Group, Reader
 from .rules import FIRST_MATCH, LONGEST_MATCH, MODES, Rules, Share, estimate_weight
 from .text import decode
 
-FIRST_READING, SECOND_READING, READING = 1, 2, 3
-"""How files are read. A change that gives any file another verdict needs the next number."""
+FIRST_READING, SECOND_READING, THIRD_READING, READING = 1, 2, 3, 4
+"""How files and pages are read. A change that gives any another verdict needs the next number.
+
+The readers take flags for it. *legacy* is the first reading. *as_meant* holds after the third: a no
+to a purpose is read as it was plainly meant, and a yes only to the letter.
+"""
 
 MAX_INDEXED_RULE_SETS = 8
 MAX_INDEXED_BYTES = 10_000_000
@@ -40,10 +44,12 @@ class RobotsTxt:
         "_case_sensitive",
         "_groups",
         "_indexed",
+        "_misspelt_signals",
         "_named",
         "_reading",
         "_run_on",
         "_signals_above",
+        "_signals_below",
         "clean_params",
         "diagnostics",
         "host",
@@ -68,6 +74,8 @@ class RobotsTxt:
         self._reading = reading
         self._signals_above = tuple(reader.signals_above) if reader.has_signals else None
         """None where the file has no content signals at all."""
+        self._signals_below = tuple(reader.signals_below)
+        self._misspelt_signals = frozenset(reader.misspelt_signals) or ()
         self._groups = tuple(reader.groups)
         self._run_on = frozenset(reader.run_on) or ()
         self._addressed = {name: tuple(groups) for name, groups in reader.addressed.items()}
@@ -183,10 +191,10 @@ class RobotsTxt:
 
     def _own_weight(self) -> int:
         texts = [*self._groups, *self._addressed, *self.sitemaps, *self.licenses]
-        texts += [value for _, _, value in self._signals_above or ()]
+        texts += [value for _, _, value in (*(self._signals_above or ()), *self._signals_below)]
         texts += [found.message for found in self.diagnostics]
         weight = 700 + 60 * len(texts) + sum(map(len, texts)) + 110 * len(self._addressed)
-        weight += 60 * len(self.diagnostics)
+        weight += 60 * (len(self.diagnostics) + len(self._misspelt_signals))
         weight += self.clean_params.weight if self.clean_params else 0
         return weight + (self.strict._own_weight() if self.strict else 0)
 
@@ -223,7 +231,8 @@ class RobotsTxt:
             from .optouts.content_signals import EARLY_LABELS, LABELS, ContentSignals
 
             labels = EARLY_LABELS if is_early else LABELS
-            signals = ContentSignals(shares, self._general(shares), cases, labels)
+            misspelt = self._misspelt_signals if self._reading > THIRD_READING else None
+            signals = ContentSignals(shares, self._general(shares), cases, labels, misspelt)
         training = None if is_early else self.for_names((TOKEN,), infer_case)
         return Rules(shares, mode, cases, signals, training)
 
@@ -232,6 +241,8 @@ class RobotsTxt:
         if self._signals_above is None or self._reading <= SECOND_READING:
             return []
         general = [Share("", [Group([], list(self._signals_above))])]
+        if self._signals_below:
+            general.append(Share("", [Group([], list(self._signals_below))], is_implied=True))
         if any(share.is_own for share in shares):
             lines = [line for group in self.groups(ANY) for line in group.others]
             general.append(Share(ANY, [Group([], [a for a in lines if a[1] in SIGNAL_FIELDS])]))
@@ -284,20 +295,19 @@ def read(
 
     With *limited*, raise OverLimit for a file that would cost a crawl too much.
     """
-    legacy = reading == FIRST_READING
+    legacy, as_meant = reading == FIRST_READING, reading > THIRD_READING
     text = unwrap(decode(body), legacy)
     if text is None:
         reader = Reader("")
         reader.diagnostics.add(1, "this is an HTML page, not a robots.txt; it has no rules")
         return RobotsTxt(reader, url)
     if legacy or text.isascii():
-        return RobotsTxt(Reader(text, legacy, limited), url, None, reading)
+        return RobotsTxt(Reader(text, legacy, limited, as_meant), url, None, reading)
     if text.startswith(_BOM_AS_LATIN1):  # an editor took it for text, and saved that
         text = "\ufeff" + text.removeprefix(_BOM_AS_LATIN1)
-    reader, strict = Reader(text, limited=limited), without_bom_lines(text)
-    return RobotsTxt(
-        reader, url, RobotsTxt(Reader(strict), None) if strict != text else None, reading
-    )
+    reader, rest = Reader(text, False, limited, as_meant), without_bom_lines(text)
+    strict = RobotsTxt(Reader(rest, as_meant=as_meant), None) if rest != text else None
+    return RobotsTxt(reader, url, strict, reading)
 
 
 def _as_written(name: str, lines: list[Line]) -> str:

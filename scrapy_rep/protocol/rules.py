@@ -111,6 +111,8 @@ class Share(NamedTuple):
     pace: Sequence[Line] = ()
     is_own: bool = False
     """It is the robot's own name, and not "*" or one that it only may bear."""
+    is_implied: bool = False
+    """The lines are not addressed to the robot by the letter, so a yes in them does not count."""
 
 
 def estimate_weight(shares: Sequence[Share], mode: str, cases: tuple[bool, ...]) -> int:
@@ -189,7 +191,7 @@ class Rules:
         marks: dict[str, list[Line]] = {}
         pace = []
         for share in shares:
-            name, groups, pace_lines, _ = share
+            name, groups, pace_lines = share[:3]
             orders = [] if mode == LONGEST_MATCH else [group.access for group in groups]
             if mode != FIRST_MATCH:
                 orders.append(by_length([line for group in groups for line in group.access]))

@@ -91,6 +91,12 @@ AFTERWARDS = {
     "/tdm-lifted": (sends("tdm-reservation", "1", body=tdm_tag(0)), (), None),
     "/tdm-unset": (sends("tdm-reservation", "1", body=tdm_tag("no")), MINING, "header"),
     "/noai-tag": (meta("index, NoAI"), AI, "meta"),
+    "/noml-tag": (meta("noml"), AI, "meta"),
+    "/noai-as-name": (meta("true", "NoAI"), AI, "meta"),
+    "/noai-as-name-off": (meta("false", "noai"), (), None),
+    "/usage-no": (sends("Content-Usage", "train-ai=no"), {TRAIN}, "header"),
+    "/signals": (sends("Content-Signals", "ai-train=no"), {TRAIN}, "header"),
+    "/gallery-as-name": (meta("true", "noimageai"), (), None),
     "/noai-escaped": (meta("no&#97;&#x69;"), AI, "meta"),
     "/noai-named": (meta("noai", "ExampleBot"), AI, "meta"),
     "/noai-other": (meta("noai", "OtherBot"), (), None),
@@ -163,6 +169,7 @@ def test_each_source_refuses_its_purposes_and_no_other(serve, tmp_path):
         assert noes == (set() if source == "tdmrep.json" else set(uses)), path
     gallery = found[sites[TRAIN].url("/gallery")]
     assert (gallery.noimageai, gallery.licenses) == (True, [sites[TRAIN].url("/terms.xml")])
+    assert found[sites[TRAIN].url("/gallery-as-name")].noimageai
 
     trail = records(tmp_path)
     assert problems(tmp_path) == []
@@ -176,6 +183,30 @@ def test_each_source_refuses_its_purposes_and_no_other(serve, tmp_path):
     forge(tmp_path, whole)
     next(tmp_path.glob("tdmrep/*.txt")).write_text("[]")
     assert "does not match its hash" in problems(tmp_path)[0]
+
+
+FOOT = "Disallow: /cart; User-agent: TrainerBot; Disallow: /;; Content-Signal: ai-train=no"
+LONE_OBJECT = '{"tdm-reservation": 1}'
+
+
+def test_a_no_in_a_file_is_read_as_it_was_meant(serve, tmp_path):
+    sites = [
+        serve(FOOT),
+        serve("Content-Signals: ai-train=no"),
+        serve(routes={TDMREP: LONE_OBJECT}),
+    ]
+    result = crawl(
+        [site.url("/a") for site in sites], {"REP_PURPOSE": TRAIN, "REP_AUDIT_DIR": tmp_path}
+    )
+    assert {error.url: error.verdict for error in result.errors} == {
+        sites[0].url("/a"): Verdict(False, 6, "Content-Signal: ai-train=no", None, "robots.txt"),
+        sites[1].url("/a"): Verdict(False, 2, "Content-Signal: ai-train=no", "*", "robots.txt"),
+        sites[2].url("/a"): Verdict(False, None, "tdm-reservation: 1 for /", None, "tdmrep.json"),
+    }
+    assert [site.pages for site in sites] == [[], [], [TDMREP]]
+    [warning] = result.logged("not a JSON array", "WARNING")
+    assert "still read as reserving /" in warning
+    assert problems(tmp_path) == []
 
 
 def test_a_dry_run_counts_and_ignoring_pages_leaves_only_the_files(serve, tmp_path):

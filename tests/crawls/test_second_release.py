@@ -5,6 +5,7 @@ Only the public interface is used, of that release and of this one.
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -17,6 +18,9 @@ import scrapy_rep
 from ..conftest import needs
 from ..crawling import ROOT, Probe, crawl, scrapy_command
 from ..servers import Reply, gaps, robots, wait_until
+from ..trails import forge, in_order, problems, read
+from .test_marks import meta
+from .test_opt_outs import FOOT, LONE_OBJECT, TDMREP, sends
 
 RELEASE = "3dffe7f"
 SPIDER = """
@@ -129,6 +133,33 @@ def test_its_trail_verifies_alone_and_beside_a_new_one(serve, tmp_path, released
     assert (both["records"], both["problems"], both["unfinished"]) == (5, [], [])
     json_lines("report", folder, "-o", tmp_path / "report.html")
     assert "The record verifies" in (tmp_path / "report.html").read_text()
+
+
+def test_its_opt_outs_verify_by_the_reading_of_its_day(serve, tmp_path, released):
+    """It delivered the first four pages, and withheld the others for another rule than we do."""
+    lifted = "Content-Signal: ai-train=no; User-agent: Scrapy; Content-Usage: ai-train=yes"
+    sites = [serve(FOOT), serve("Content-Signals: ai-train=no"), serve(lifted)]
+    sites.append(serve(routes={TDMREP: LONE_OBJECT}))
+    pages = [
+        meta("noml, noai"),
+        sends("Content-Usage", "train-ai=no", body=meta("noai")),
+        sends("Content-Usage", "train-ai=n,", body=meta("noai")),
+        sends("Content-Signal", "bots=n, train-ai=y", body=meta("noai")),
+    ]
+    urls = [site.url("/a") for site in (*sites, *(serve(routes={"/a": page}) for page in pages))]
+    folder = tmp_path / "audit"
+    settings = {"REP_PURPOSE": "ai-train", "REP_AUDIT_DIR": folder}
+    assert released(urls, settings) == sorted(urls[:4])
+    rules = [record["rule"] for record in read(folder) if "page" in record]
+    assert (rules, problems(folder)) == (["robots: noai"] * 4, [])
+
+    relabelled = shutil.copytree(folder, tmp_path / "relabelled")
+    forge(relabelled, [it | {"reading": 4} if "reading" in it else it for it in in_order(folder)])
+    disagreeing = {it.split()[0] for it in problems(relabelled) if "is recorded as" in it}
+    assert disagreeing == set(urls)
+
+    assert crawl(urls, settings).reasons == ["purpose"] * 8
+    assert problems(folder) == []
 
 
 def test_its_store_gives_its_copy_its_pause_and_its_history(serve, tmp_path, released):

@@ -28,7 +28,7 @@ def test_what_each_answer_means(serve, tmp_path):
         "missing": (Reply(RESERVING, 404), {}),
         "page": ("<html>Not found</html>", {}),
         "large-page": ("<html>" + "x" * 200_000, {}),
-        "malformed": (RESERVING[1:-1], {}),
+        "malformed": (RESERVING[:-1], {}),
         "nested": ("[" * 90_000, {}),
         "forbidden": (Reply("", 403), {}),
         "utf16": (Reply(RESERVING.encode("utf-16")), RESERVED),
@@ -67,7 +67,7 @@ def test_what_each_answer_means(serve, tmp_path):
     assert errors[sites["failing"].url("/no")].message.endswith("tdmrep.json answered 500")
     assert errors[sites["hanging"].url("/no")].cause == "TimeoutError"
     [warning] = result.logged("What is malformed", "WARNING")
-    assert "malformed.test" in warning and "not a JSON array" in warning
+    assert "malformed.test" in warning and "cannot be read as JSON" in warning
     assert len(result.logged("so no reservation is read")) == 4
     assert problems(tmp_path) == []
     assert {"rules", "absent", "unauthorized", "unreachable"} == {

@@ -17,7 +17,7 @@ from scrapy_rep.protocol.lint import lint
 from scrapy_rep.protocol.optouts.sources import MAX_PAGE_TEXT, bounded_page, said_on_page
 from scrapy_rep.protocol.optouts.statements import join
 from scrapy_rep.protocol.optouts.tdmrep import parse_file
-from scrapy_rep.protocol.robots import SECOND_READING, read
+from scrapy_rep.protocol.robots import SECOND_READING, THIRD_READING, read
 from scrapy_rep.protocol.urls import match_path
 
 from ..servers import robots
@@ -39,12 +39,16 @@ def header(name, *values):
         ("search=n, train-ai=y", "-search ai-train"),
         ('train-ai=n;until=@1900000000;why="a, search=n"', "-ai-train"),
         ("search;off=n, search=y", "search"),
-        ('search=n, search, train-ai=n, train-ai="n"', ""),
-        ("train-ai=no, search=(n), ai-use=?0", ""),
+        ('search=n, search, train-ai=n, train-ai="n"', "-ai-train"),
+        ("train-ai=no, search=(n), ai-use=?0", "-ai-train"),
+        ("ai-train=no, ai-input=n, search=yes", "-ai-input -ai-train"),
+        ("bots=n, ai-train=y, ai-use=yes", "-ai-input -ai-train -tdm"),
+        ("train-ai=no, train-ai=y, search=y;ai-use=no", "ai-train search"),
+        ("Train-AI=n, search=y", "-ai-train"),
         ("future=n, train-ai=n, other=:AAAA:", "-ai-train"),
-        ("Train-AI=n, search=n", ""),
-        ("train-ai=n,", ""),
-        ("train-ai=n, \xe9", ""),
+        ("Train-AI=n, search=n", "-ai-train -search"),
+        ("train-ai=n,", "-ai-train"),
+        ("train-ai=n, \xe9", "-ai-train"),
         ("bots=n, train-ai=y", "-ai-input -tdm ai-train"),
         ("all=y, train-genai=n", "-ai-train ai-input tdm"),
         ("tdm=n, ai=y", "-ai-input -tdm ai-train"),
@@ -63,6 +67,9 @@ def test_the_content_usage_header(value, expected):
         ("content-signal", ["Search=yes,ai-train=no,use=reference"], "-ai-train search"),
         ("content-signal", ["ai-train=no, ai-train=yes", "ai-train=yes"], "-ai-train"),
         ("content-signal", ['search=yes ai-train=no ai-input="no"'], "-ai-input -ai-train"),
+        ("content-signal", ["train-ai=n, search=y, ai-use=yes"], "-ai-train"),
+        ("content-signals", ["ai-train=no, search=yes"], "-ai-train"),
+        ("x-robots-tag", ["index, NoML"], "-ai-input -ai-train"),
         ("tdm-reservation", ["0", " 1"], "-ai-input -ai-train -tdm"),
         ("tdm-reservation", ["1, 1"], "-ai-input -ai-train -tdm"),
         ("tdm-reservation", ["0"], "ai-input ai-train tdm"),
@@ -101,6 +108,79 @@ def test_a_no_for_everyone_binds_unless_our_own_group_speaks(text, expected, mod
 def test_a_yes_for_any_robot_lifts_no_no_above_it():
     file = RobotsTxt.parse("Content-Signal: ai-train=no\n" + robots("Content-Signal: ai-train=yes"))
     assert file.for_agent("x").content_signals("/") == {"ai-train": False}
+
+
+GROUPS = "Disallow: /cart; User-agent: TrainerBot; Disallow: /"
+NO = "Content-Signal: search=yes, ai-train=no"
+OURS = f"Content-Signal: ai-train=no; {GROUPS}; User-agent: ExampleBot; Allow: /"
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("text", "expected", "by_the_third_reading", "diagnostic"),
+    [
+        (f"{GROUPS};; {NO}", "-ai-train", "", "at the foot"),
+        (f"{GROUPS}; User-agent: B; Disallow:;; # AI; {NO}; Sitemap: /s", "-ai-train", "", "foot"),
+        (f"{GROUPS};; {NO};; User-agent: B; Crawl-delay: 1", "-ai-train", "", "at the foot"),
+        (f"{GROUPS};; Content-Usage: /else train-ai=n", "", "", "at the foot"),
+        (f"Content-Signal: ai-train=yes; {GROUPS};; {NO}", "-ai-train", "ai-train", "foot"),
+        (
+            f"User-agent: ExampleBot; Allow: /; User-agent: B; Allow: /;; {NO}",
+            "-ai-train",
+            "",
+            "foot",
+        ),
+        (
+            f"User-agent: ExampleBot; Content-Usage: train-ai=y; {GROUPS};; {NO}",
+            *("ai-train", "ai-train", "at the foot"),
+        ),
+        (f"{GROUPS}; {NO}", "", "", None),
+        (f"{GROUPS}; # AI; {NO}", "", "", None),
+        (f"{GROUPS};; {NO}; Disallow:", "", "", None),
+        (f"{GROUPS};; {NO};; User-agent: B; Allow: /", "", "", None),
+        (f"{GROUPS};; User-agent: B; {NO}", "", "", None),
+        (f"{GROUPS};; Content-Signal: ai-train=yes", "", "", None),
+        (f"Disallow: /cart;; {NO}", "-ai-train search", "-ai-train search", None),
+        ("Content-Signals: search=yes, ai-train=no", "-ai-train", "", "misspelt"),
+        ("Content-Signal: train-ai=n", "-ai-train", "-ai-train", "two vocabularies"),
+        ("Content-Usage: ai-train=no", "-ai-train", "-ai-train", "two vocabularies"),
+        (f"{OURS}; Content-Signals: ai-train=yes", "-ai-train", "-ai-train", "misspelt"),
+        (f"{OURS}; Content_Signal: ai-train=yes", "-ai-train", "ai-train", "misspelt"),
+        (f"{OURS}; Content-Signal: ai-train=y", "-ai-train", "ai-train", "two vocabularies"),
+        (f"{OURS}; Content-Usage: ai-train=y", "-ai-train", "ai-train", "two vocabularies"),
+        (f"{OURS}; content-signal : ai-train=yes", "ai-train", "ai-train", None),
+    ],
+)
+def test_a_no_is_read_as_meant_and_a_yes_to_the_letter(
+    text, expected, by_the_third_reading, diagnostic, mode
+):
+    for ending in ("\n", "\r\n", " \n"):
+        body = robots(text).replace("\n", ending).encode()
+        files = read(body), read(body, reading=THIRD_READING)
+        found = [words(file.for_agent("ExampleBot", mode).content_signals("/a")) for file in files]
+        assert found == [expected, by_the_third_reading]
+        assert [diagnostic in it.message for it in files[0].diagnostics] == [True] * bool(
+            diagnostic
+        )
+
+
+@pytest.mark.parametrize(
+    ("item", "reserved"),
+    [
+        ({"tdm-reservation": 1}, ["/a", "/b"]),
+        ({"tdm-reservation": "1", "location": "/a"}, ["/a"]),
+        ({"tdm-reservation": 1, "location": 7}, []),
+        ({"tdm-reservation": 0}, []),
+        ({"error": "not found"}, []),
+    ],
+)
+def test_a_tdmrep_file_that_is_one_object_can_only_reserve(item, reserved):
+    file = parse_file(json.dumps(item).encode())
+    entries = {path: file.at(match_path(url(path))) for path in ("/a", "/b")}
+    assert {path: it.reserved for path, it in entries.items() if it} == dict.fromkeys(
+        reserved, True
+    )
+    assert ["still read" in fault for fault in file.faults] == [bool(reserved)]
 
 
 @pytest.mark.parametrize("mode", MODES)

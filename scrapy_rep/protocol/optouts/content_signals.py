@@ -7,11 +7,12 @@ Most sites have neither, so this module is imported only when a crawl meets one.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import TYPE_CHECKING
 
-from ..lines import SIGNAL_FIELDS, Line
+from ..lines import CONTENT_SIGNAL, CONTENT_USAGE, SIGNAL_FIELDS, Line
 from ..patterns import PatternIndex, is_pattern, specificity
 from .statements import AI_INPUT, AI_TRAIN, ROBOTS_TXT, SEARCH, TDM, Statement
 
@@ -36,6 +37,13 @@ LABELS = frozenset(
 EARLY_LABELS = frozenset({"search", "ai-input", "ai-train", "train-ai"})
 """All that readings 1 and 2 knew."""
 
+Vocabulary = Container[tuple[str, str]]
+"""The labels and values that are right under one name. Any other can say no, but not yes."""
+VOCABULARIES: dict[str, Vocabulary] = {
+    CONTENT_SIGNAL: frozenset(product((SEARCH, AI_INPUT, AI_TRAIN), ("yes", "no"))),
+    CONTENT_USAGE: frozenset(product(LABELS - {AI_INPUT, AI_TRAIN}, ("y", "n"))),
+}
+
 
 def by_purpose(said: Mapping[str, bool]) -> dict[str, bool]:
     """From the answers of one statement by label, to those by purpose."""
@@ -59,9 +67,12 @@ _LOOSE_NO = re.compile(r"""(?<!\S)([a-z][a-z-]*)\s*=\s*["']?no?["']?(?!\S)""").f
 
 
 def parse_signal(
-    value: str, labels: Collection[str] = LABELS
+    value: str, labels: Collection[str] = LABELS, vocabulary: Vocabulary | None = None
 ) -> tuple[str, Sequence[tuple[str, bool]], bool]:
-    """Return the path, the answers for purposes that we know, and whether all was readable."""
+    """Return the path, the answers for purposes that we know, and whether all was readable.
+
+    With no *vocabulary*, every label and value is taken to be right.
+    """
     path = "/"
     if is_pattern(value):
         path = value.split(maxsplit=1)[0]
@@ -77,7 +88,10 @@ def parse_signal(
             loose = _LOOSE_NO(item) if labels is not EARLY_LABELS else ()
             said.update({label: False for label in loose if label in labels})
         elif found[1] in labels:
-            said[found[1]] = _ANSWERS[found[2]] and said.get(found[1], True)
+            is_right = vocabulary is None or found.groups() in vocabulary
+            readable &= is_right
+            if is_right or not _ANSWERS[found[2]]:
+                said[found[1]] = _ANSWERS[found[2]] and said.get(found[1], True)
     return path, _answers(tuple(said.items())), readable
 
 
@@ -92,12 +106,21 @@ class _GroupSignals:
     __slots__ = ("_purposes", "group", "work")
 
     def __init__(
-        self, lines: Iterable[Line], group: str, cases: tuple[bool, ...], labels: Collection[str]
+        self,
+        share: "Share",
+        cases: tuple[bool, ...],
+        labels: Collection[str],
+        misspelt: Container[int] | None,
     ) -> None:
-        self.group = group or None
+        self.group = share.name or None
         said: dict[str, list[tuple[str, bool, Line]]] = {}
-        for line in lines:
-            path, answers, _ = parse_signal(line[2], labels)
+        for line in signal_lines(share):
+            vocabulary = None
+            if misspelt is not None:
+                vocabulary = (
+                    () if share.is_implied or line[0] in misspelt else VOCABULARIES[line[1]]
+                )
+            path, answers, _ = parse_signal(line[2], labels, vocabulary)
             for purpose, answer in answers:
                 said.setdefault(purpose, []).append((path, answer, line))
         self._purposes = {}
@@ -120,6 +143,8 @@ class ContentSignals:
     """The lines that bind one robot.
 
     Those of *general*, which are for everyone, hold where its own group does not speak.
+    *misspelt* has the numbers of the lines that can only say no. It is None for the readings that
+    took any yes.
     """
 
     __slots__ = ("_general", "_others", "_own", "work")
@@ -130,10 +155,11 @@ class ContentSignals:
         general: Sequence["Share"],
         cases: tuple[bool, ...],
         labels: Collection[str],
+        misspelt: Container[int] | None,
     ) -> None:
         def indexed(some: Iterable["Share"]) -> tuple[_GroupSignals, ...]:
-            named = [(signal_lines(share), share.name) for share in some]
-            return tuple([_GroupSignals(ls, name, cases, labels) for ls, name in named if ls])
+            speaking = filter(signal_lines, some)
+            return tuple([_GroupSignals(share, cases, labels, misspelt) for share in speaking])
 
         self._own = indexed(share for share in shares if share.is_own)
         self._others = indexed(share for share in shares if not share.is_own)
@@ -154,20 +180,21 @@ def signal_lines(share: "Share") -> list[Line]:
     return [line for group in share.groups for line in group.others if line[1] in SIGNAL_FIELDS]
 
 
-def parse_usage_header(value: str) -> dict[str, bool]:
-    """Return the answers by purpose. A value that does not parse says nothing."""
+def parse_usage_header(value: str, as_meant: bool) -> dict[str, bool]:
+    """Return the answers by purpose. A value that does not parse can only say no."""
     import http_sf  # few crawls ever meet this header
 
     try:
         members = http_sf.parse(value.encode("ascii"), tltype="dictionary")
     except (ValueError, OverflowError):
-        return {}
+        return dict(parse_signal(value, vocabulary=())[1]) if as_meant else {}
     assert isinstance(members, dict)
     items = {key: member[0] for key, member in members.items() if isinstance(member, tuple)}
-    return by_purpose(
-        {
-            label: item == "y"
-            for label, item in items.items()
-            if label in LABELS and isinstance(item, http_sf.Token) and str(item) in ("y", "n")
-        }
-    )
+    said = {}
+    for label, item in items.items():
+        is_right = not as_meant or (label, str(item)) in VOCABULARIES[CONTENT_USAGE]
+        if is_right and isinstance(item, http_sf.Token) and str(item) in ("y", "n"):
+            said[label] = item == "y"
+        elif as_meant and str(item).lower() in ("n", "no"):
+            said[label] = False
+    return by_purpose(said)

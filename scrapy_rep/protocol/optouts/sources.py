@@ -43,8 +43,8 @@ class Files(NamedTuple):
 
 
 class PageSource(NamedTuple):
-    read: Callable[[Page, Collection[str]], Iterable[Statement]]
-    """It gets the page and the robot's names."""
+    read: Callable[[Page, Collection[str], bool], Iterable[Statement]]
+    """It gets the page, the robot's names, and *as_meant*, which ``robots.READING`` explains."""
     headers: tuple[str, ...]
     tags: tuple[str, ...] = ()
     clues: tuple[str, ...] = ()
@@ -52,11 +52,13 @@ class PageSource(NamedTuple):
 
 
 _ROBOTS_HEADERS = ("x-robots-tag",)
-_ROBOTS_TAGS = ("robots",)
+_ROBOTS_TAGS = ("robots", "noai", "noml")
+_SIGNAL_HEADERS = {"content-signal": CONTENT_SIGNAL, "content-signals": "Content-Signals"}
 
 _ON_IMAGES = "noimageai"
 _DIRECTIVES = {
     ("noai", ""): (False, AI_PURPOSES),
+    ("noml", ""): (False, AI_PURPOSES),
     (_ON_IMAGES, ""): (False, AI_PURPOSES),
     ("ai-training", "disallow"): (False, (AI_TRAIN,)),
     ("ai-training", "allow"): (True, (AI_TRAIN,)),
@@ -67,17 +69,21 @@ _DIRECTIVES = {
 _ROBOTS_CLUES = tuple(dict.fromkeys(directive for directive, _ in _DIRECTIVES))
 
 
-def read_directives(page: Page, names: Collection[str]) -> Iterator[Statement]:
-    from ..page import addressed
+def read_directives(page: Page, names: Collection[str], as_meant: bool) -> Iterator[Statement]:
+    from ..page import addressed, tag_directives
 
     places = [(HEADER, "X-Robots-Tag", page.headers.get(_ROBOTS_HEADERS[0], ()))]
     places += [
-        (META, name, page.tags[name]) for name in (*_ROBOTS_TAGS, *names) if name in page.tags
+        (META, name, tag_directives(name, page.tags[name]))
+        for name in (*_ROBOTS_TAGS, *names)
+        if name in page.tags
     ]
     for source, name, values in places:
         said = (found for value in values for found in addressed(value, names, source == META))
         for directive in dict.fromkeys(found for found in said if found in _DIRECTIVES):
-            if page.is_image or directive[0] != _ON_IMAGES:
+            if (page.is_image or directive[0] != _ON_IMAGES) and (
+                as_meant or directive[0] != "noml"
+            ):
                 allowed, purposes = _DIRECTIVES[directive]
                 rule = f"{name}: {':'.join(filter(None, directive))}"
                 yield from (Statement(purpose, allowed, source, rule) for purpose in purposes)
@@ -105,20 +111,22 @@ def read_signal_lines(files: Files, path: str) -> Iterable[Statement]:
     return files.rules.signals.at(path) if files.rules.signals else ()
 
 
-def read_signal_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
-    for value in page.headers.get(CONTENT_SIGNAL.lower(), ()):
-        from .content_signals import parse_signal
+def read_signal_header(page: Page, names: Collection[str], as_meant: bool) -> Iterator[Statement]:
+    for key, name in _SIGNAL_HEADERS.items():
+        for value in page.headers.get(key, ()):
+            from .content_signals import VOCABULARIES, parse_signal
 
-        for purpose, allowed in parse_signal(value)[1]:
-            yield Statement(purpose, allowed, HEADER, quoted(CONTENT_SIGNAL, value))
+            vocabulary = VOCABULARIES.get(name, ()) if as_meant else None
+            for purpose, allowed in parse_signal(value, vocabulary=vocabulary)[1]:
+                yield Statement(purpose, allowed, HEADER, quoted(name, value))
 
 
-def read_usage_header(page: Page, names: Collection[str]) -> Iterator[Statement]:
+def read_usage_header(page: Page, names: Collection[str], as_meant: bool) -> Iterator[Statement]:
     """The header's lines together are one dictionary (RFC 9651, 4.2)."""
     if value := ", ".join(filter(None, page.headers.get(CONTENT_USAGE.lower(), ()))):
         from .content_signals import parse_usage_header
 
-        for purpose, allowed in parse_usage_header(value).items():
+        for purpose, allowed in parse_usage_header(value, as_meant).items():
             yield Statement(purpose, allowed, HEADER, quoted(CONTENT_USAGE, value))
 
 
@@ -128,7 +136,7 @@ IN_FILES = (
     tdmrep.read_file,
 )
 ON_PAGES = (
-    PageSource(read_signal_header, (CONTENT_SIGNAL.lower(),)),
+    PageSource(read_signal_header, tuple(_SIGNAL_HEADERS)),
     PageSource(read_usage_header, (CONTENT_USAGE.lower(),)),
     PageSource(tdmrep.read_page, tdmrep.NAMES, tdmrep.NAMES, tdmrep.NAMES),
     PageSource(read_directives, _ROBOTS_HEADERS, _ROBOTS_TAGS, _ROBOTS_CLUES),
@@ -139,8 +147,8 @@ def said_in_files(files: Files, path: str) -> list[Statement]:
     return [said for read in IN_FILES for said in read(files, path)]
 
 
-def said_on_page(page: Page, names: Collection[str]) -> list[Statement]:
-    found = [said for source in ON_PAGES for said in source.read(page, names)]
+def said_on_page(page: Page, names: Collection[str], as_meant: bool = True) -> list[Statement]:
+    found = [said for source in ON_PAGES for said in source.read(page, names, as_meant)]
     if page.too_long:  # what was not read may be a no
         rule = f"over the limit of {MAX_PAGE_TEXT:,} characters"
         found += [Statement(purpose, False, page.too_long, rule) for purpose in PURPOSES]

@@ -63,8 +63,11 @@ class TdmFile:
         return self._entries[rank] if rank < len(self._entries) else None
 
 
-def parse_file(body: bytes, is_cut: bool = False) -> TdmFile:
-    """A malformed file reserves nothing. Raises OverLimit for one that would cost too much."""
+def parse_file(body: bytes, is_cut: bool = False, as_meant: bool = True) -> TdmFile:
+    """A malformed file reserves nothing, unless it is one entry that lacks its array.
+
+    Raises OverLimit for a file that would cost too much.
+    """
     text = decode(body)
     opening = None
     try:
@@ -75,7 +78,13 @@ def parse_file(body: bytes, is_cut: bool = False) -> TdmFile:
             return TdmFile(faults=[f"it cannot be read as JSON: {printable(why)}"])
         items = list(_whole_items(text, opening.end()))
     if not isinstance(items, list):
-        return TdmFile(faults=["it is not a JSON array: even one entry needs [ and ]"])
+        fault = "it is not a JSON array: even one entry needs [ and ]"
+        if as_meant and isinstance(items, dict):
+            only = _entry({**items, "location": items.get("location") or "/"})
+            if only and only.reserved:
+                fault += f"; it is still read as reserving {printable(only.location, 80)}"
+                return TdmFile([only], [fault])
+        return TdmFile(faults=[fault])
     entries, faults = [], list[str]()
     for number, item in enumerate(items, 1):
         entry = _entry(item)
@@ -126,7 +135,7 @@ def read_file(files: "Files", path: str) -> Iterator[Statement]:
         yield from (Statement(use, not entry.reserved, TDMREP_JSON, rule) for use in RESERVED)
 
 
-def read_page(page: Page, names: Collection[str]) -> Iterator[Statement]:
+def read_page(page: Page, names: Collection[str], as_meant: bool) -> Iterator[Statement]:
     """The meta tag supersedes the header, and either the file. An unset value resets nothing."""
     for source, fields in ((META, page.tags), (HEADER, page.headers)):
         values = fields.get(RESERVATION, ())
