@@ -32,6 +32,12 @@ _DATE_COMMA = re.compile(
     r"(?:([a-z]+ [0-9]{1,2}),)?"
 )
 _LABEL = re.compile(r"\s*([\w.*/-]+)\s*:")
+_ISO_CLOCK = r"(\d\d)(?::?(\d\d))?(?::?(\d\d))?(?:\.(\d*))?"
+_ISO_DATE = re.compile(
+    r"(\d{4})-?(?:(\d\d)-?(\d\d)|W(\d\d)(?:-?(\d))?)"
+    rf"(?:.{_ISO_CLOCK} ?(?:([+-]){_ISO_CLOCK})?)?",
+    re.A,
+).fullmatch
 _DAY = re.compile(r"([0-9]{1,2})[ -]([a-z]{3})[a-z]*[ -]([0-9]{2,4})")
 
 
@@ -91,7 +97,7 @@ def _parse_date(text: str) -> datetime | None:
     """ISO 8601, RFC 822 or RFC 850. A date with no zone is UTC."""
     text = text[:64]
     for parse, spelling in (
-        (datetime.fromisoformat, text.upper().replace("Z", "+00:00")),
+        (_parse_iso, text.upper().replace("Z", "+00:00")),
         (parsedate_to_datetime, text),
         (parsedate_to_datetime, _DAY.sub(r"\1 \2 \3", text) + " 00:00"),
     ):
@@ -99,3 +105,17 @@ def _parse_date(text: str) -> datetime | None:
             date = parse(spelling)
             return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
     return None
+
+
+def _parse_iso(text: str) -> datetime:
+    """Python 3.10 reads only the form that it writes, so every other is respelt as that one."""
+    if not (found := _ISO_DATE(text)):
+        raise ValueError(text)
+    year, month, day, week, weekday, *clock, fraction, sign = found.groups("")[:10]
+    if week:
+        start = datetime.fromisocalendar(int(year), int(week), int(weekday or 1))
+        year, month, day = start.date().isoformat().split("-")
+    time, zone = (":".join(n or "00" for n in parts) for parts in (clock, found.groups()[10:13]))
+    return datetime.fromisoformat(
+        f"{year}-{month}-{day}T{time}.{fraction:0<6.6}{sign or '+'}{zone}"
+    )

@@ -211,6 +211,27 @@ def test_unavailable_after_becomes_noindex_once_it_has_passed(date, year):
     assert found == Directives(noindex=year == 2001, noarchive=True, unavailable_after=when)
 
 
+@pytest.mark.parametrize(
+    ("date", "expected"),
+    [
+        ("2020-09-21T10:00:00+0200", "2020-09-21T10:00:00+02:00"),
+        ("2020-09-21 10:30 -05", "2020-09-21T10:30:00-05:00"),
+        ("20200921T103015Z", "2020-09-21T10:30:15+00:00"),
+        ("20200921", "2020-09-21T00:00:00+00:00"),
+        ("2020-09-21T10:00:00.5Z", "2020-09-21T10:00:00.500000+00:00"),
+        ("2020-09-21T10:00:00.123456789+0530", "2020-09-21T10:00:00.123456+05:30"),
+        ("2020-W39-2T10", "2020-09-22T10:00:00+00:00"),
+        ("2020W39", "2020-09-21T00:00:00+00:00"),
+        ("2020-13-21", None),
+        ("2020-W54", None),
+        ("2020-09-21T10:00+2500", None),
+    ],
+)
+def test_every_python_reads_the_same_iso_dates(date, expected):
+    found = marks(headers=[f"unavailable_after: {date}"]).unavailable_after
+    assert (found and found.isoformat()) == expected
+
+
 TAG = '<meta name="robots" content="noindex">'
 
 
