@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 
+from scrapy import Request
 from scrapy.http import Response
 
-from .pages import meta_tags, opt_outs_of
+from .pages import header_lines, meta_tags, opt_outs_of
 from .policy.judgement import Judged, page_names
 from .policy.settings import Policy
 from .protocol.agents import robot_names
@@ -74,9 +75,11 @@ def robots_txt(response: Response) -> RobotsTxt | None:
     return snapshot.robots if snapshot else None
 
 
-def page_marks(response: Response, robot: str) -> tuple[frozenset[str], datetime | None]:
+def page_marks(
+    response: Response, robot: str, request: Request | None = None
+) -> tuple[frozenset[str], datetime | None]:
     names = robot_names(robot)
-    headers = [value.decode("latin-1") for value in response.headers.getlist("X-Robots-Tag")]
+    headers = header_lines(response, "x-robots-tag", request)
     found = meta_tags(response, ("robots", "noimageai", *names))
     tags = [tag for name, contents in found.items() for tag in tag_directives(name, contents)]
     flags, until = read_page_rules(headers, tags, names)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from scrapy import Request
 from scrapy.http import Response
 
 from .neighbours import is_html
-from .protocol.optouts.sources import ON_PAGES, bounded_page
+from .protocol.optouts.sources import ON_PAGES, bounded_page, hidden_by_joining
 from .protocol.optouts.statements import Page
 
 _META = re.compile(rb"<(?i:meta)\b")
@@ -32,17 +33,46 @@ _TAGS = tuple(name for source in ON_PAGES for name in source.tags)
 _CLUES = tuple(clue.encode() for source in ON_PAGES if source.tags for clue in source.clues)
 
 
-def opt_outs_of(response: Response, names: Collection[str]) -> Page | None:
+def opt_outs_of(
+    response: Response, names: Collection[str], request: Request | None = None
+) -> Page | None:
     """What the response may say of its use to a robot with *names*. For most that is nothing."""
     headers = {}
     for name in filter(response.headers.__contains__, _SOURCE_OF):
-        values = [value.decode("latin-1") for value in response.headers.getlist(name)]
+        values = header_lines(response, name, request)
         clues, text = _SOURCE_OF[name].clues, f"{name} {' '.join(values).lower()}"
         if not clues or any(clue in text for clue in clues):
             headers[name] = values
     has_clue = is_html(response) and _has_clue(_markup(response).lower())
     tags = meta_tags(response, (*_TAGS, *names)) if has_clue else {}
     return bounded_page(headers, tags, _is_image(response)) if headers or tags else None
+
+
+def header_lines(response: Response, name: str, request: Request | None = None) -> list[str]:
+    """The lines of a header, with those that were dropped or joined, as far as they can be had.
+
+    Give *request* while the response is in the downloader, where it does not have one yet.
+    """
+    # scrapy-zyte-api keeps only the last line of a repeated header, but its raw answer has all.
+    raw = _zyte_answer(response).get("httpResponseHeaders") or ()
+    sent = [header["value"] for header in raw if header["name"].lower() == name]
+    kept = (value.decode("latin-1") for value in response.headers.getlist(name))
+    lines = sent + [value for value in kept if value not in sent]
+    may_be_joined = _is_from_a_browser(request or response.request, response)
+    return lines + hidden_by_joining(name, lines) if may_be_joined else lines
+
+
+def _zyte_answer(response: Response) -> dict[str, Any]:
+    return getattr(response, "raw_api_response", None) or {}
+
+
+def _is_from_a_browser(request: Request | None, response: Response) -> bool:
+    """The request tells for scrapy-playwright, since the HTTP cache drops a response's flags."""
+    return (
+        bool(request and request.meta.get("playwright"))
+        or hasattr(response, "splash_response_status")
+        or "browserHtml" in _zyte_answer(response)
+    )
 
 
 def _markup(response: Response) -> bytes:

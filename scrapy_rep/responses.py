@@ -59,7 +59,7 @@ def judge_content(run: Runtime, request: Request, response: Response, first: Jud
     if policy.page_directives == "ignore" or not first.decision or first.decision.reason:
         return
     for robot in dict.fromkeys((first.robot, run.targets.robot(request, policy))):
-        page = opt_outs_of(response, page_names(policy, robot))
+        page = opt_outs_of(response, page_names(policy, robot), request)
         if not (page and (decision := judge_page(page, policy, robot))):
             continue
         url = page_url(request) if response.url == request.url else response.url

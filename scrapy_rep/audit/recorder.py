@@ -157,8 +157,8 @@ class Recorder:
 
     def _note_page(self, request: Request, response: Response, judged: Judged) -> None:
         names = page_names(judged.policy, judged.robot)
-        marks, until = page_marks(response, judged.robot)
-        page = opt_outs_of(response, names)
+        marks, until = page_marks(response, judged.robot, request)
+        page = opt_outs_of(response, names, request)
         said = join(tuple(said_on_page(page, names))) if page else {}
         if marks or until or said:
             url = page_url(request) if response.url == request.url else response.url

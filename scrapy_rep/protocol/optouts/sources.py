@@ -143,6 +143,24 @@ ON_PAGES = (
 )
 
 
+def hidden_by_joining(name: str, values: Sequence[str]) -> list[str]:
+    """The items of a header that may have been lines of their own, and would then say no.
+
+    A browser joins repeated lines, so "otherbot: nofollow, noai" may have been for all robots.
+    Content-Usage needs none of this: its lines are one dictionary however they come.
+    """
+    if name not in (*_ROBOTS_HEADERS, *_SIGNAL_HEADERS):
+        return []
+    # A header that is too long is not read, so its items need not be looked at.
+    items = dict.fromkeys(map(str.strip, re.split("[,\n]", ",".join(values)[:MAX_PAGE_TEXT])))
+    return [
+        item
+        for item in items
+        if item not in values
+        and any(not said.allowed for said in said_on_page(Page({name: [item]}, {}, True), ()))
+    ]
+
+
 def said_in_files(files: Files, path: str) -> list[Statement]:
     return [said for read in IN_FILES for said in read(files, path)]
 
