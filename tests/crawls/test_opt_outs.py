@@ -2,12 +2,13 @@
 
 import gzip
 import json
+import re
 
 import pytest
 
 from scrapy_rep import Verdict
 
-from ..crawling import BUILT_IN, BY_HAND, Probe, crawl
+from ..crawling import BUILT_IN, BY_HAND, ROOT, Probe, crawl, scrapy_command
 from ..servers import Reply, redirect
 from ..trails import forge, in_order, problems
 from ..trails import read as records
@@ -258,6 +259,25 @@ def test_also_obey_only_ever_refuses_more(serve, tmp_path):
     [hint] = result.logged("and not this robot")
     assert f"{hinted.origin} bans CCBot" in hint and "REP_ALSO_OBEY" in hint
     assert problems(tmp_path) == []
+
+
+def test_only_the_manuals_callback_skips_what_vendors_apply_to_ai(serve, tmp_path):
+    routes = {f"/{word}": meta(word) for word in ("noarchive", "nosnippet", "nocache", "index")}
+    routes["/header"] = sends("X-Robots-Tag", "NOCACHE")
+    routes["/use"] = sends("Content-Signal", "search=yes, use=immediate")
+    site = serve("Disallow: /nocache/; Content-Signal: use=full", routes)
+    limiting = serve("Content-Signal: search=yes,use=reference")
+    urls = [*map(site.url, routes), limiting.url("/a")]
+    assert crawl(urls, {"REP_PURPOSE": TRAIN}).urls == sorted(urls)
+
+    page = (ROOT / "docs" / "opt-outs.md").read_text()
+    spider = re.search(r"```python\n(import re\n.*?)```", page, re.S)[1]
+    (tmp_path / "careful.py").write_text(f"{spider}\nCareful.start_urls = {urls}\n")
+    options = ['-sADDONS={"scrapy_rep.Addon": 100}', "-sREP_PURPOSE=ai-train", "-o", "-:jsonlines"]
+    options += ["-sTELNETCONSOLE_ENABLED=0", "-sREMOTE_CONTROL_ENABLED=0"]
+    done = scrapy_command("runspider", "careful.py", *options, cwd=tmp_path, text=True)
+    assert done.stdout.splitlines() == [json.dumps({"url": site.url("/index")})], done.stderr
+    assert "ERROR" not in done.stderr
 
 
 class Downloader(Probe):
