@@ -377,6 +377,7 @@ SITEMAPS = {
         [],
         "its XML is damaged",
     ),
+    "with a wrong checksum": (gzip.compress(GOOD)[:-8] + bytes(8), [], "CRC check failed"),
 }
 
 
