@@ -95,7 +95,7 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
 
 
 def _from_stdin() -> list[str]:
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return []
     data = sys.stdin.buffer.read()
     lines, given = decode(data).split("\n"), []

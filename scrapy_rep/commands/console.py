@@ -3,7 +3,6 @@
 A list of URLs is read a line at a time, in whatever encoding it was saved.
 """
 
-import io
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from io import BufferedReader, TextIOWrapper
 from math import inf
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from scrapy.settings import Settings
 
@@ -69,8 +68,20 @@ class BadInput(Exception):
     """Ends the command with its message and status 2."""
 
 
+def _terminal_width(stream: TextIO) -> int:
+    """0 unless the stream is a terminal that takes escape codes.
+
+    ``isatty()`` cannot tell, as on Windows it is true of every character device, even NUL.
+    """
+    try:
+        columns = os.get_terminal_size(stream.fileno()).columns
+    except (AttributeError, OSError, ValueError):  # LOG_STDOUT's stream has no fileno()
+        return 0
+    return 0 if os.environ.get("TERM") == "dumb" else columns or 80
+
+
 def paint(text: str, colour: str) -> str:
-    if not sys.stdout.isatty() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+    if os.environ.get("NO_COLOR") or not _terminal_width(sys.stdout):
         return text
     return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
 
@@ -87,7 +98,7 @@ class Progress:
     """One line on standard error that is written over, if that is a terminal."""
 
     def __init__(self) -> None:
-        self._is_on = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self._is_on = bool(_terminal_width(sys.stderr))
         self._text, self._shown_at = "", -inf
 
     def show(self, text: str, *, before_a_wait: bool = False) -> None:
@@ -109,7 +120,7 @@ class Progress:
     def _draw(self, text: str) -> None:
         self._text, self._shown_at = text, monotonic()
         # A line that wraps cannot be written over.
-        width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        width = _terminal_width(sys.stderr) - 1
         print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
 
 
@@ -124,7 +135,10 @@ def run_action(
     opts: Namespace,
     settings: Settings,
 ) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed, as by `2>&-` or under pythonw
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+    if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = action(args, opts, settings)

@@ -88,7 +88,7 @@ def _add_arguments(job: Job, args: list[str]) -> None:
 
 
 def _add_standard_input(job: Job) -> None:
-    if sys.stdin is None or sys.stdin.isatty():
+    if sys.stdin.isatty():
         return
     assert isinstance(sys.stdin.buffer, BufferedReader)
     for entry in entries(sys.stdin.buffer):
