@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from asyncio import Future
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from time import time
 from typing import Any, NamedTuple
 
@@ -141,25 +141,38 @@ class Project:
             keep(origin, files)
             del missing[origin]
 
+        self._crawl(lambda crawler: _fetch_all(crawler, pending, arrived, tdmrep), "ERROR")
+        if missing:
+            raise BadInput("could not fetch robots.txt: interrupted")
+
+    def _crawl(self, work: Callable[[Crawler], Awaitable[None]], log_level: str) -> None:
+        """Do the work in a crawl that has no requests of its own."""
+
         async def start(spider: Spider) -> AsyncIterator[Any]:
-            await _fetch_all(spider.crawler, pending, arrived, tdmrep)
+            await work(spider.crawler)
             return
             yield
 
         self._spider_class.start = start
-        failures = run_crawl(self._spider_class, self._crawl_settings())
-        if failures or missing:
-            cause = failures[0].getErrorMessage() if failures else "interrupted"
-            raise BadInput(f"could not fetch robots.txt: {cause}")
+        settings = self._crawl_settings(log_level)
+        has_reactor = settings.getbool("TWISTED_REACTOR_ENABLED", True)
+        process: Any = (CrawlerProcess if has_reactor else AsyncCrawlerProcess)(settings)
+        crawl = process.crawl(self._spider_class)
+        ended = Deferred.fromFuture(crawl) if isinstance(crawl, Future) else crawl
+        failures: list[Failure] = []
+        ended.addErrback(failures.append)
+        process.start()
+        if failures:
+            raise BadInput(f"could not fetch robots.txt: {failures[0].getErrorMessage()}")
 
-    def _crawl_settings(self) -> Settings:
+    def _crawl_settings(self, log_level: str) -> Settings:
         settings = self._settings.copy()
         settings.setdict({name: getattr(default_settings, name) for name in _RESET}, _ABOVE_ALL)
         off: dict[str, Any] = dict.fromkeys(("REP_AUDIT_DIR", "REP_REDIS_URL", "REP_STORE_DIR"))
         settings.setdict({**off, "EXTENSIONS_BASE": {}}, _ABOVE_ALL)
         # Above the project and its spiders, below -L and --logfile.
         settings.setdict(
-            {"LOG_LEVEL": "ERROR", "LOG_FILE": None}, SETTINGS_PRIORITIES["cmdline"] - 1
+            {"LOG_LEVEL": log_level, "LOG_FILE": None}, SETTINGS_PRIORITIES["cmdline"] - 1
         )
         settings.set("LOG_STDOUT", False, _ABOVE_ALL)
         Addon().update_settings(settings)
@@ -219,16 +232,3 @@ async def _fetch_tdmrep(run: Runtime, home: Target, robots: Answer) -> Answer | 
         return None
     route = run.targets.route(Request(home.origin), home.policy)
     return await run.fetcher.fetch(home, route, FetchSpec(Document.TDMREP, judge_hop))
-
-
-def run_crawl(spider_class: type[Spider], settings: Settings) -> list[Failure]:
-    failures: list[Failure] = []
-    process: Any
-    if settings.getbool("TWISTED_REACTOR_ENABLED", True):
-        process = CrawlerProcess(settings)
-    else:
-        process = AsyncCrawlerProcess(settings)
-    crawl = process.crawl(spider_class)
-    (Deferred.fromFuture(crawl) if isinstance(crawl, Future) else crawl).addErrback(failures.append)
-    process.start()
-    return failures

@@ -7,13 +7,13 @@ fetches no page, so that the plan can use its downloader and its robots.txt cach
 
 from argparse import Namespace
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
-from scrapy import Request, Spider
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.dupefilters import BaseDupeFilter
 from scrapy.settings import SETTINGS_PRIORITIES, Settings
@@ -30,7 +30,7 @@ from ...policy.targets import Target
 from ...protocol.text import printable
 from ...runtime import Runtime, runtime_of
 from ..console import MAX_LINE, BadInput, Entry, Progress, as_typed
-from ..project import NO_SITE, Project, run_crawl
+from ..project import NO_SITE, Project
 
 GIVEN, FETCHED = 1, 2
 
@@ -184,25 +184,19 @@ class Session(Project):
         """A reactor runs only once, so this does too."""
         endings: list[Exception | None] = []
 
-        async def start(spider: Spider) -> AsyncIterator[Any]:
+        async def attempt(crawler: Crawler) -> None:
             try:
-                if not (run := runtime_of(spider.crawler)):
+                if not (run := runtime_of(crawler)):
                     raise BadInput("scrapy_rep.RepMiddleware is off in DOWNLOADER_MIDDLEWARES")
-                await work(spider.crawler, run)
+                await work(crawler, run)
                 endings.append(None)
             except Interrupted:
                 pass
             except Exception as error:
                 endings.append(error)
-            return
-            yield
 
-        self._spider_class.start = start
-        settings = self._crawl_settings()
         # The plan itself says what was refused, and what failed.
-        settings.set("LOG_LEVEL", "CRITICAL", _BELOW_THE_COMMAND_LINE)
-        if failures := run_crawl(self._spider_class, settings):
-            raise BadInput(f"could not fetch robots.txt: {failures[0].getErrorMessage()}")
+        self._crawl(attempt, log_level="CRITICAL")
         if not endings:
             raise KeyboardInterrupt
         if endings[0]:
