@@ -23,14 +23,14 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
         source: project.resolve(source)[1] if "://" in source else None for source in sources
     }
     sites = [target for target in targets.values() if target]
-    answers = project.fetch(sites) if sites else {}
+    answers = project.fetch_files(sites, tdmrep=False) if sites else {}
 
     status = CLEAN
     for source, target in targets.items():
         if not target and source.lower().endswith(".json"):
             name, findings = source, _lint_tdmrep(project.read(source, Document.TDMREP))
         else:
-            answer = answers[target.origin] if target else project.read(source)
+            answer = answers[target.origin].robots if target else project.read(source)
             name = f"{target.origin}/robots.txt" if target else source
             if answer.outcome is not Outcome.RULES:
                 raise BadInput(f"{name}: {answer.story}")

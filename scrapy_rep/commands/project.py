@@ -123,10 +123,6 @@ class Project:
         verdict = first_refusal(self._blocklists, target.host, url)
         return Decision(verdict, BLOCKED) if verdict else None
 
-    def fetch(self, targets: Sequence[Target]) -> dict[str, Answer]:
-        """The robots.txt of each origin."""
-        return {origin: it.robots for origin, it in self.fetch_files(targets, False).items()}
-
     def fetch_files(self, targets: Sequence[Target], tdmrep: bool = True) -> dict[str, Fetched]:
         answers: dict[str, Fetched] = {}
         self.fetch_each(targets, answers.__setitem__, tdmrep)
