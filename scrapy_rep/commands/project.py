@@ -65,9 +65,8 @@ class Project:
             self._adopt_spider(opts.spider)
         if is_chosen(settings, "ROBOTSTXT_OBEY") and not settings.getbool("ROBOTSTXT_OBEY"):
             note("ROBOTSTXT_OBEY is False here; this is what it would do if it were True")
-        self._forced = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent}
-        self._forced = {name: value for name, value in self._forced.items() if value is not None}
-        self._forced["REP_DRY_RUN"] = False
+        forced = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent, "REP_DRY_RUN": False}
+        self.forced = {name: value for name, value in forced.items() if value is not None}
         settings.setdict({"ROBOTSTXT_OBEY": True, "REP_DRY_RUN": False}, _ABOVE_ALL)
         try:
             self._force_everywhere()
@@ -96,9 +95,9 @@ class Project:
     def _force_everywhere(self) -> None:
         """--mode and --agent also win over REP_SITES, and no site is in a dry run."""
         Policies(self._settings)  # a bad table is reported in the user's own terms
-        self._settings.setdict(self._forced, _ABOVE_ALL)
+        self._settings.setdict(self.forced, _ABOVE_ALL)
         sites = self._settings.getdict(SITES)
-        forced = {site: {**values, **self._forced} for site, values in sites.items()}
+        forced = {site: {**values, **self.forced} for site, values in sites.items()}
         self._settings.set(SITES, forced, _ABOVE_ALL)
 
     def resolve(self, address: str) -> tuple[str, Target]:

@@ -157,7 +157,7 @@ _NOT_ASKED = Decision(
 
 def run(args: list[str], opts: Namespace, settings: Settings) -> int:
     project = Project(settings, opts)
-    changes = {**_overrides(settings, opts), **_FOR_TODAY}
+    changes = {**_overrides(settings), **project.forced, **_FOR_TODAY}
     with closing(Holdings(lambda policy: (policy or project.policy).updated(changes))) as holdings:
         with checked("recheck", args, opts, holdings) as (_, _, problems):
             if problems:
@@ -174,12 +174,10 @@ def run(args: list[str], opts: Namespace, settings: Settings) -> int:
     return FOUND if totals["refused"] or totals["unknown"] else CLEAN
 
 
-def _overrides(settings: Settings, opts: Namespace) -> dict[str, object]:
+def _overrides(settings: Settings) -> dict[str, object]:
     """The trail's own settings stand, but for those on the command line."""
     typed = SETTINGS_PRIORITIES["cmdline"]
-    given = {name: settings[name] for name in FIELDS if settings.getpriority(name) == typed}
-    options = {"REP_MODE": opts.mode, "ROBOTSTXT_USER_AGENT": opts.agent}
-    return given | {name: value for name, value in options.items() if value is not None}
+    return {name: settings[name] for name in FIELDS if settings.getpriority(name) == typed}
 
 
 def _fetch(project: Project, origins: Mapping[str, Policy], holdings: Holdings) -> None:
