@@ -112,9 +112,7 @@ def _slowest(sites: Sequence[Site]) -> Site | None:
 
 
 def _record(name: str | None, sites: Sequence[Site], pace: Site | None) -> dict[str, Any]:
-    refused: Counter[str] = Counter()
-    for site in sites:
-        refused.update(site.refused)
+    refused = sum((site.refused for site in sites), Counter[str]())
     return {
         "site": name,
         "allowed": sum(site.allowed for site in sites),
