@@ -1,11 +1,14 @@
 """What only the store in a folder does."""
 
 import multiprocessing
+import os
 import random
+import shutil
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -112,6 +115,30 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
     assert query(tmp_path, "PRAGMA user_version") == [(2,)]
 
 
+def open_files():
+    found = set()
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with suppress(FileNotFoundError):
+            found.add(os.readlink(descriptor))
+    return found
+
+
+@pytest.fixture
+def as_on_windows(monkeypatch):
+    """Fail if a file is renamed or removed while this process has it open."""
+
+    def refusing(action):
+        def act(path, *args, **kwargs):
+            assert str(path) not in open_files()
+            return action(path, *args, **kwargs)
+
+        return act
+
+    for name in ("rename", "replace", "unlink"):
+        monkeypatch.setattr(Path, name, refusing(getattr(Path, name)))
+
+
+@pytest.mark.usefixtures("as_on_windows")
 @pytest.mark.parametrize("damage", ["pages", "cut short", "a table", "another program's"])
 def test_a_damaged_database_is_kept_and_a_new_one_begun(tmp_path, damage):
     path = tmp_path / database.FILE
@@ -131,6 +158,27 @@ def test_a_damaged_database_is_kept_and_a_new_one_begun(tmp_path, damage):
         assert store.apply(ONE, [Get("1"), Put("k", 60, b"v"), Get("k")])[::2] == [None, (b"v", 60)]
         [aside] = tmp_path.glob("damaged-*.sqlite3")
         assert str(aside) in store.warning and aside.read_bytes() == damaged
+
+
+@pytest.mark.usefixtures("as_on_windows")
+def test_a_database_that_is_damaged_in_use_is_kept_with_its_latest_writes(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        store.apply(ONE, [Put("latest", 600, b"only in the WAL so far")])
+        query(tmp_path, "DROP TABLE leases")
+        assert store.apply(ONE, [Take("k", 60)]) == [0]
+    [aside] = tmp_path.glob("damaged-*.sqlite3")
+    with closing(sqlite3.connect(aside)) as kept:
+        assert ("latest",) in kept.execute("SELECT key FROM documents").fetchall()
+
+
+@pytest.mark.usefixtures("as_on_windows")
+def test_a_closed_store_leaves_nothing_open_and_no_file_of_its_own(tmp_path):
+    for worker in (ONE, TWO):
+        with closing(SqliteStore(tmp_path)) as store:
+            store.apply(worker, [Take(worker, 60), Saw("k", time.time(), "d", 200, b"")])
+            database.read_history(tmp_path, "k")
+    assert not [path for path in open_files() if path.startswith(str(tmp_path))]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["lock", database.FILE]
 
 
 def test_processes_find_each_other_again_after_the_folder_is_emptied(tmp_path):

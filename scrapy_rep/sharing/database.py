@@ -44,7 +44,8 @@ def is_corruption(error: Exception) -> bool:
 
 def is_transient(error: Exception) -> bool:
     """Whether the error may go away by itself, as a held lock or a full disk may."""
-    return any(text in str(error) for text in ("locked", "is full", "No space", "I/O error"))
+    in_use = "WinError 32"  # Windows cannot rename a file that another process has open
+    return any(it in str(error) for it in ("locked", "is full", "No space", "I/O error", in_use))
 
 
 def check_format(connection: sqlite3.Connection) -> bool:
@@ -101,9 +102,8 @@ class Database:
             connection.execute("PRAGMA synchronous = NORMAL")
             if not has_tables:
                 connection.executescript(";".join(["BEGIN IMMEDIATE", *_SCHEMA, "COMMIT"]))
-        except Exception as error:
-            if not is_corruption(error):  # closing a damaged file could delete its WAL
-                self.close()
+        except Exception:
+            self.close()
             raise
 
     @contextmanager
@@ -124,16 +124,16 @@ class Database:
     def set_aside(self, timeout: float) -> Path | None:
         """Rename a damaged database. Return its new path, or None if another process was first."""
         aside = self.path.with_name(f"damaged-{datetime.now(timezone.utc):%Y%m%dT%H%M%S%f}-{FILE}")
-        try:
-            with self._exclusive_lock(timeout):
-                if self._inode() != self._opened_inode:
-                    return None
-                for ending in ("-wal", "-shm", "-journal", ""):
-                    with suppress(FileNotFoundError):
-                        Path(f"{self.path}{ending}").rename(f"{aside}{ending}")
-                return aside
-        finally:
+        with self._exclusive_lock(timeout):
+            # Windows cannot rename an open file. Closing may move the WAL's pages into the file
+            # and delete the WAL, so it needs the lock too.
             self.close()
+            if self._inode() != self._opened_inode:
+                return None
+            for ending in ("-wal", "-shm", "-journal", ""):
+                with suppress(FileNotFoundError):
+                    Path(f"{self.path}{ending}").rename(f"{aside}{ending}")
+        return aside
 
     def close(self) -> None:
         if self._connection:

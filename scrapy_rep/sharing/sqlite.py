@@ -108,11 +108,12 @@ class SqliteStore:
         except sqlite3.Error as error:
             if not is_corruption(error):
                 raise
-            if aside := self._database.set_aside(timeout):
-                self.warning = (
-                    f"The database in REP_STORE_DIR is damaged ({error}). It is kept as {aside},"
-                    " and a new one is begun."
-                )
+            damage = str(error)  # its traceback may hold a cursor, which would keep the file open
+        if aside := self._database.set_aside(timeout):
+            self.warning = (
+                f"The database in REP_STORE_DIR is damaged ({damage}). It is kept as {aside},"
+                " and a new one is begun."
+            )
         return self._apply(worker, operations, timeout)
 
     def _apply(self, worker: str, operations: Sequence[Operation], timeout: float) -> list[Any]:
