@@ -188,6 +188,15 @@ def test_processes_find_each_other_again_after_the_folder_is_emptied(tmp_path):
         assert one.apply(ONE, [Take("k", 60)]) + two.apply(TWO, [Take("k", 60)]) == [0, IN_USE]
 
 
+@pytest.mark.parametrize("is_deleted", [True, False], ids=["deleted", "set aside"])
+def test_only_a_deleted_database_is_a_loss_to_each_process(tmp_path, is_deleted):
+    folder = tmp_path / "store"
+    with closing(SqliteStore(folder)) as one, closing(SqliteStore(folder)) as two:
+        shutil.rmtree(folder) if is_deleted else query(folder, "DROP TABLE leases")
+        assert one.apply(ONE, [Take("k", 60)]) + two.apply(TWO, [Take("k", 60)]) == [0, IN_USE]
+    assert [bool(one.loss), bool(two.loss)] == [is_deleted] * 2
+
+
 def test_the_memory_store_keeps_only_so_many_documents():
     store = memory.MemoryStore(time.monotonic)
     store.apply(ONE, [Put(str(n), 600, bytes(memory.MAX_BYTES // 4)) for n in range(10)])

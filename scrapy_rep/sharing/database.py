@@ -6,7 +6,7 @@ reads the history, which is the table of the versions that each origin's robots.
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -66,8 +66,8 @@ def check_format(connection: sqlite3.Connection) -> bool:
 class Database:
     """A connection to the file, which is opened again whenever the file has been replaced."""
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / FILE
+    def __init__(self, folder: Path, on_vanished: Callable[[], object]) -> None:
+        self.path, self._on_vanished = folder / FILE, on_vanished
         self._connection: sqlite3.Connection | None = None
         self._opened_inode: int | None = None
         """Identifies the file that was opened. Another process may have set it aside since."""
@@ -77,6 +77,15 @@ class Database:
         with suppress(FileNotFoundError):
             return self.path.stat().st_ino
         return None
+
+    def _has_vanished(self) -> bool:
+        """Whether the open file has been deleted or replaced, and not set aside as damaged."""
+        with suppress(OSError):
+            return self._inode() != self._opened_inode and all(
+                aside.stat().st_ino != self._opened_inode
+                for aside in self.path.parent.glob(f"damaged-*-{FILE}")
+            )
+        return True
 
     def connect(self, timeout: float) -> sqlite3.Connection:
         if not self._connection or self._inode() != self._opened_inode:
@@ -137,6 +146,8 @@ class Database:
 
     def close(self) -> None:
         if self._connection:
+            if self._has_vanished():
+                self._on_vanished()
             connection, self._connection = self._connection, None
             connection.close()
 

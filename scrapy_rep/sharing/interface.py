@@ -110,6 +110,8 @@ class Store(Protocol):
     """The word that stands for this store in the names of stats."""
     warning: str | None
     """A message for the user, if there is one. The caller that logs it resets it to None."""
+    loss: str | None
+    """Like :attr:`warning`, for an error that says what the store has lost."""
     blocks: bool
     """Whether :meth:`apply` does I/O, and so must be called in a thread."""
 

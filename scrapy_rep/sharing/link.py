@@ -54,6 +54,9 @@ class Link:
         if warning := self._store.warning:
             self._store.warning = None
             self._report.log(logging.WARNING, warning)
+        if loss := self._store.loss:
+            self._store.loss = None
+            self._report.log(logging.ERROR, loss)
 
     def start(self) -> None:
         if self.is_remote and not self._thread:
@@ -183,6 +186,7 @@ class Link:
             await wait_even_if_closing(self._has_ended)
         else:
             self._store.close()
+        self._warn()
 
 
 def _deliver(batch: _Batch, replies: list[Any], answered_at: float) -> None:

@@ -58,6 +58,7 @@ class MemoryStore:
     name = stat = "memory"
     warning: str | None = None
     blocks = False
+    loss: str | None = None
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock

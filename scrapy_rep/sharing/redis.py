@@ -85,6 +85,7 @@ _SNOOZES = PREFIX + "pauses"
 class RedisStore:
     blocks = True
     stat = "redis"
+    loss: str | None = None
 
     def __init__(self, url: str, like: Any = None) -> None:
         """Connect to *url*, or use the client *like*. Raise if the server cannot be used."""

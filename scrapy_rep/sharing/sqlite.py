@@ -69,6 +69,7 @@ def _storable(key: str) -> str:
 class SqliteStore:
     blocks = True
     stat = "store"
+    loss: str | None = None
 
     def __init__(self, folder: Path, clock: Callable[[], float] = time) -> None:
         """Raise OSError if the folder cannot be used.
@@ -78,7 +79,7 @@ class SqliteStore:
         self.name = f"the store in {folder}"
         self.warning: str | None = None
         self._clock = clock
-        self._database = Database(folder)
+        self._database = Database(folder, self._note_loss)
         self._sweep_at = 0.0
         try:
             self._apply_with_recovery("", [PROBE], 0)
@@ -86,6 +87,13 @@ class SqliteStore:
             if not is_transient(error):
                 self.close()
                 raise OSError(f"REP_STORE_DIR: cannot use {self.name}: {error}") from None
+
+    def _note_loss(self) -> None:
+        self.loss = (
+            f"The database of REP_STORE_DIR, {self._database.path}, was deleted or replaced during"
+            " the crawl. What it held is lost: the history and the copies of robots.txt, and the"
+            " delays and pauses that processes shared through it. Crawls go on with a new one."
+        )
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         try:
