@@ -311,6 +311,16 @@ class RedisServer:
         self._command += [str(x) for k, v in options.items() for x in (f"--{k}", v)]
         self.start()
 
+    def demote(self, primary):
+        """Become a replica of *primary*. Open connections stay, and get READONLY for a write."""
+        self.client.config_set("masterauth", PASSWORD)
+        self.client.replicaof("127.0.0.1", primary.port)
+
+    def commands(self):
+        """How many it has run, with those inside scripts, and without the test's own INFO."""
+        stats = self.client.info("commandstats")
+        return sum(it["calls"] for name, it in stats.items() if name != "cmdstat_info")
+
     def ours(self, kind=""):
         return self.client.keys(f"scrapy-rep:v1:{kind}*")
 

@@ -38,7 +38,7 @@ class StoringFilter:
         shared, seen = self._shared, self._filter.key
         fingerprint = self._filter.request_fingerprint(request)
         # Most links are duplicates, which are not worth serializing.
-        if not shared.error and self._is_member(seen, fingerprint):
+        if shared.is_member(seen, fingerprint):
             return False
         entry, filed = self._prepare(request)
         try:
@@ -47,13 +47,6 @@ class StoringFilter:
             # One that was moved or redirected needs to hear that it was dropped, or it is lost.
             shared.push(entry, filed, *(() if trail_of(request) else (seen, fingerprint)))
             return True
-
-    def _is_member(self, seen: str, fingerprint: str) -> bool:
-        try:
-            return bool(self._filter.server.sismember(seen, fingerprint))
-        except Exception as error:  # a project can choose its own client class
-            self._shared.error = error
-            return False
 
     def _ask_custom_filter(self, request: Request) -> bool:
         """The request is under lease meanwhile, so that a kill costs at most a duplicate."""

@@ -172,6 +172,7 @@ function run.status()
     return table.concat({size, plain_size(), active, sizes.new, free, due[1], due[2],
         call('HLEN', held), others, kept}, ' ')
 end
+function run.probe() call('ZREM', workers, '') end -- a write that changes nothing
 function run.keep_only(ids)
     for _, id in ipairs(call('HKEYS', held)) do
         if not ids:find(id, 1, true) then

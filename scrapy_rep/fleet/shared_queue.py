@@ -2,6 +2,8 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from enum import Enum
 from importlib.resources import files
 from itertools import count, islice
@@ -18,6 +20,7 @@ from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..protocol.text import printable
 from ..sharing.interface import Unavailable
+from ..sharing.redis import drop_connections
 from ..targets import Targets
 
 logger = logging.getLogger("scrapy_rep")
@@ -103,6 +106,10 @@ class SharedQueue:
         self.key = key
         self.error: Exception | None = None
         """Why Redis is lost. Until :meth:`renew` gets through, nothing else waits for it."""
+        self.last_failure: tuple[str, float] = "", -inf
+        """The cause, which is safe to log, and the time."""
+        self.client, self.other_clients = client, list[Any]()
+        """The others are scrapy-redis's. They use the same server, so they reconnect with ours."""
         self.status, self.progress_at = Status(), monotonic()
         self.worker = uuid4().hex
         self.unsent: deque[_Operation] = deque()
@@ -141,11 +148,23 @@ class SharedQueue:
         ]
         for name, *rest in operations:
             arguments += (name, len(rest), *rest)
+        return self._call(self._script, [self.key], arguments)
+
+    def _call(self, command: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            return self._script([self.key], arguments)
+            return command(*arguments)
         except Exception as error:  # a project can choose its own client class
-            self.error = error
-            raise Unavailable from error
+            cause = printable(f"{type(error).__name__}: {error}")
+            self.error, self.last_failure = error, (cause, monotonic())
+            for client in (self.client, *self.other_clients):
+                drop_connections(client)
+            raise Unavailable(cause) from error
+
+    def is_member(self, key: str, member: str) -> bool:
+        """False while Redis is lost."""
+        with suppress(Unavailable):
+            return not self.error and bool(self._call(self.client.sismember, key, member))
+        return False
 
     def renew(self) -> int:
         """Keep this worker's leases, and return how many of dead workers' have been ended.
@@ -200,8 +219,9 @@ class SharedQueue:
         self.status = _status(status)
         return list(map(_entry, found))
 
-    def look(self, skip: str = "") -> Status:
-        self.status = _status(self._send([("status",)], skip)[1])
+    def look(self, skip: str = "", *, probe: bool = False) -> Status:
+        """With *probe*, fail unless Redis takes writes."""
+        self.status = _status(self._send([("probe",)] * probe + [("status",)], skip)[1])
         return self.status
 
     def clear(self) -> None:

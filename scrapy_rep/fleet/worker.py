@@ -15,7 +15,6 @@ from ..compat.engine import stats_of
 from ..compat.scheduler import QueueEngine
 from ..deferral import Deferral
 from ..lifetime import Lifetime
-from ..protocol.text import printable
 from ..runtime import Runtime, runtime_of
 from ..sharing.interface import BEAT, Unavailable
 from ..ticket import RequestTicket
@@ -30,6 +29,9 @@ logger = logging.getLogger("scrapy_rep")
 _ISOLATION = 10.0
 """Seconds for which a suspect holds up the worker, before it goes and again after. More would
 blame the right request more surely, and stall the worker for longer."""
+_STEADY = 2.0
+"""Seconds without a failure after which Redis is said to be back. With fewer, one that refuses only
+some commands would be reported as lost again and again."""
 
 
 class Worker:
@@ -165,23 +167,24 @@ class Worker:
                 shared.later("keep_only", " ".join(entry.id for entry in leases))
         if self._returned:
             stats_of(self._crawler).set_value("rep/queue/returned", self._returned)
-        self._report_outage(shared.error)
+        self._report_outage()
 
     def _is_waiting(self, request: Request) -> bool:
         lines = self._run.pacer.waiting.lines if self._run else {}
         tickets = (ticket for line in lines for ticket in line.tickets)
         return any(isinstance(it, RequestTicket) and it.request is request for it in tickets)
 
-    def _report_outage(self, error: Exception | None) -> None:
-        if error and not self._was_lost:
-            cause = printable(f"{type(error).__name__}: {error}")
+    def _report_outage(self) -> None:
+        cause, failed_at = self._shared.last_failure
+        is_lost = bool(self._shared.error) or monotonic() < failed_at + _STEADY
+        if is_lost and not self._was_lost:
             message = f"Lost the queue's Redis ({cause}). New requests wait in memory for it."
             if "maxmemory" in cause:
                 message += " It is full, and the crawl stands still until you raise maxmemory."
             self._log(logging.WARNING, message)
-        elif self._was_lost and not error:
+        elif self._was_lost and not is_lost:
             self._log(logging.INFO, "The queue's Redis is back.")
-        self._was_lost = bool(error)
+        self._was_lost = is_lost
 
     # The other workers. Only Redis knows what they have queued or finished.
 
@@ -213,8 +216,11 @@ class Worker:
         # The scheduler asks for this as soon as it has made its dupefilter.
         if not self._filter and (dupefilter := getattr(self._engine.scheduler, "df", None)):
             self._filter = StoringFilter(dupefilter, self._shared, self._prepare)
+            users = dupefilter, self._crawler.spider
+            self._shared.other_clients += [getattr(user, "server", None) for user in users]
+        # An idle RedisSpider writes to Redis next, and would close if that failed.
         with suppress(Unavailable):
-            self._shared.look()
+            self._shared.look(probe=True)
         status = self._shared.status
         self._was_pending = not self._is_all_deferred()
         return max(status.queued + status.foreign + len(self._claims.ready), self._was_pending)

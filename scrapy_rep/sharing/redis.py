@@ -82,6 +82,16 @@ return replies
 _SNOOZES = PREFIX + "pauses"
 
 
+def drop_connections(client: Any) -> None:
+    """Have the client's next command connect anew.
+
+    After a failover the address leads to the new primary, but an open connection still leads to the
+    old one, which answers READONLY. redis-py keeps a connection on which it got any answer.
+    """
+    with suppress(Exception):  # a project can choose its own client class
+        client.connection_pool.disconnect(inuse_connections=False)
+
+
 class RedisStore:
     blocks = True
     stat = "redis"
@@ -152,6 +162,7 @@ class RedisStore:
         try:
             replies = self._client.eval(_SCRIPT, len(keys) + 1, *keys, _SNOOZES, *arguments, worker)
         except Exception as error:
+            drop_connections(self._client)
             raise Unavailable(self._describe(error)) from None
         return list(map(_decode_reply, operations, replies))
 

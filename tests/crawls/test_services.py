@@ -1,11 +1,19 @@
 """A Redis or a store's folder that fails over, loses its data, or is set up badly."""
 
 import shutil
+import threading
 
 import pytest
+from scrapy.exceptions import CloseSpider
+from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ..crawling import Crawl, crawl
-from ..servers import Reply, gaps, wait_until
+from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
+from . import test_fleet_queue
+from .test_fleet import Distributed
+from .test_fleet_queue import OURS, Following, links
+
+fleet = test_fleet_queue.fleet
 
 
 @pytest.mark.parametrize("role", ["sharing", "history"])
@@ -24,3 +32,85 @@ def test_a_deleted_folder_is_one_error_and_the_crawl_goes_on(serve, store, tmp_p
     assert str(folder) in error and "is lost: the history" in error
     assert (len(result.pages), min(gaps(site)) >= 0.1) == (10, True)
     assert role == "history" or (folder / "store.sqlite3").exists()
+
+
+@pytest.fixture
+def fail_over(store, tmp_path):
+    """Gives a function that moves the store's address to its replica, and returns that.
+
+    Redis keeps its open connections when it changes its port, as they last when a name is moved.
+    """
+    (tmp_path / "replica").mkdir()
+    replica = RedisServer(store.process.args[0], tmp_path / "replica")
+    replica.start()
+    store.client.config_set("repl-diskless-sync-delay", 0)
+    replica.demote(store)
+    wait_until(lambda: replica.client.info()["master_link_status"] == "up")
+
+    def move():
+        store.client.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+        written = store.client.info()["master_repl_offset"]
+        wait_until(lambda: replica.client.info()["master_repl_offset"] >= written)
+        replica.client.replicaof("NO", "ONE")
+        store.client.config_set("port", free_port())
+        replica.client.config_set("port", store.port)
+        replica.port = store.port
+        store.demote(replica)
+        store.client.execute_command("CLIENT", "UNPAUSE")
+        return replica
+
+    yield move
+    replica.client.close()
+    replica.stop()
+
+
+def test_sharing_resumes_after_a_failover(serve, store, fail_over):
+    site, has_moved = serve("Crawl-delay: 0.1"), threading.Event()
+    site.routes["/p2"] = lambda hit: has_moved.wait(60) and Reply()
+    worker = Crawl([site.url("/p0")], store.settings, then=site.urls(30)[1:])
+    wait_until(lambda: "/p2" in site.pages)
+    fail_over()
+    has_moved.set()
+    result = worker.result()
+    assert (len(result.pages), min(gaps(site)) >= 0.1) == (30, True)
+    assert len(result.logged("read only", "WARNING")) == len(result.logged("sharing again")) == 1
+
+
+class CustomFilter(RFPDupeFilter):
+    def request_seen(self, request):
+        return super().request_seen(request)
+
+
+@pytest.mark.parametrize("dupefilter", [RFPDupeFilter, CustomFilter])
+def test_a_fleet_goes_on_after_a_failover(serve, fleet, fail_over, dupefilter):
+    def page(hit):
+        number = int(hit.path[1:])
+        assert number < 3 or has_moved.wait(60)
+        return links([f"/{number + 1}"] * (number < 20))
+
+    site, has_moved = serve("Crawl-delay: 0.1", page=page), threading.Event()
+    worker = Crawl([site.url("/0")], {**fleet, "DUPEFILTER_CLASS": dupefilter}, Following)
+    wait_until(lambda: "/3" in site.pages)
+    fail_over()
+    has_moved.set()
+    result = worker.result()
+    assert site.pages == [f"/{n}" for n in range(21)]
+    assert len(result.logged("Lost the queue's Redis (ReadOnlyError", "WARNING")) == 1
+    assert not result.logged("", "ERROR")
+
+
+class OnePage(Distributed):
+    """Waits for a start URL for as long as it takes, and closes when it has the page."""
+
+    max_idle_time = 0
+
+    def parse(self, response):
+        raise CloseSpider
+
+
+def test_an_idle_redis_spider_takes_start_urls_after_a_failover(serve, store, fleet, fail_over):
+    site, worker = serve(), Crawl([], fleet, OnePage)
+    wait_until(lambda: "cmdstat_llen" in store.client.info("commandstats"))
+    fail_over().client.rpush("distributed:start_urls", f'{{"url": "{site.url()}"}}')
+    assert not worker.result().logged("", "ERROR")
+    assert site.pages == ["/"]
