@@ -1,5 +1,5 @@
 -- What Redis runs for a fleet's queue. docs/fleet.md lists the keys, which are a stored format.
--- shared_queue.py calls it, and defines WITHHELD (in milliseconds) and SUSPECT above this text.
+-- shared_queue.py calls it, and defines call, WITHHELD (in milliseconds) and SUSPECT above this.
 --
 -- As long as a queue holds a request, it is in exactly one of four sorted sets. A claim from `free`
 -- gives a batch of requests. A claim from `new`, `turns` or `put-off` (the deferred queues) gives
@@ -9,9 +9,9 @@
 -- skip, the time since its last progress, and then the operations.
 
 local plain, me = KEYS[1], ARGV[1]
-local P, time = plain .. ':rep:v1:', redis.call('TIME')
+local P, time = plain .. ':rep:v1:', call('TIME')
 local now = time[1] * 1000 + time[2] / 1000
-local call, SETS = redis.call, {'new', 'free', 'turns', 'put-off'}
+local SETS = {'new', 'free', 'turns', 'put-off'}
 local LEASE = tonumber(ARGV[2])
 -- A deferred site is tried again only if it was due by this worker's last progress. Retries
 -- of many sites would otherwise keep each other going for ever.

@@ -20,7 +20,7 @@ from ..policy.settings import Policies
 from ..policy.targets import Target
 from ..protocol.text import printable
 from ..sharing.interface import Unavailable
-from ..sharing.redis import drop_connections
+from ..sharing.redis import LUA_CALLS, describe, drop_connections
 from ..targets import Targets
 
 logger = logging.getLogger("scrapy_rep")
@@ -38,7 +38,7 @@ _ID = 24
 """The characters in an entry's id."""
 _AT_ONCE = 500
 """Operations in one call. More would save round trips, and keep Redis from others for longer."""
-_SCRIPT = f"local WITHHELD, SUSPECT = {WITHHELD * 1000}, {SUSPECT}\n" + (
+_SCRIPT = f"{LUA_CALLS}local WITHHELD, SUSPECT = {WITHHELD * 1000}, {SUSPECT}\n" + (
     files(__package__).joinpath("queue.lua").read_text("utf-8")
 )
 
@@ -154,7 +154,7 @@ class SharedQueue:
         try:
             return command(*arguments)
         except Exception as error:  # a project can choose its own client class
-            cause = printable(f"{type(error).__name__}: {error}")
+            cause = printable(describe(error, self.client))
             self.error, self.last_failure = error, (cause, monotonic())
             for client in (self.client, *self.other_clients):
                 drop_connections(client)

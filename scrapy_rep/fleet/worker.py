@@ -50,7 +50,10 @@ class Worker:
         self._cancel_look: Callable[[], object] = bool
         self._was_lost = self._was_pending = self._is_awaiting_others = self._has_left = False
         self._renewing, self._returned = Lock(), 0
-        shared.ask("join")
+        try:
+            shared.ask("join")
+        except Unavailable as error:
+            raise ConnectionError(f"RepRedisQueue: cannot use Redis: {error}") from None
         self._engine.watch_ends(self._ended)
         self._engine.idle_when(lambda size: self._is_all_deferred())
         if run:

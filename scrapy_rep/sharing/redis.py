@@ -6,6 +6,7 @@ server, so the keys and the format of their values must not change.
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from math import ceil
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,50 +27,70 @@ from .interface import (
 
 PREFIX = "scrapy-rep:v1:"
 
+LUA_CALLS = """
+local function try(name, ...)
+    local reply = redis.pcall(name, ...)
+    if type(reply) == 'table' and reply.err then
+        if reply.err:find('user executing the script') or reply.err:find('ACL failure') then
+            error('The ACL of the Redis user does not allow ' .. name .. ': ' .. reply.err, 0)
+        end
+        return reply, true
+    end
+    return reply
+end
+local function call(...)
+    local reply, has_failed = try(...)
+    if has_failed then redis.call(...) end -- fails again, and raises Redis's own error
+    return reply
+end
+"""
+"""Our scripts' ``redis.pcall`` and ``redis.call``. Both raise an error that names a command that
+the ACL refuses, which Redis 7.0 does not do."""
+
 # A lease's value is its worker's name, or "wait" for the time after its release. A value of any
 # other shape or type counts as missing. The last key is the sorted set of snoozes, and each
 # operation has a key and three arguments: its name, milliseconds, and a host or a document.
-_SCRIPT = """
-local time, worker, snoozes = redis.call('TIME'), ARGV[#ARGV], KEYS[#KEYS]
+_OPERATIONS = """
+local time, worker, snoozes = call('TIME'), ARGV[#ARGV], KEYS[#KEYS]
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local function last_snooze()
-    return redis.call('TYPE', snoozes).ok == 'zset' and now + redis.call('PTTL', snoozes)
+    return call('TYPE', snoozes).ok == 'zset' and now + call('PTTL', snoozes)
 end
 local function keep(key, value, ms)
-    local old = redis.pcall('GET', key)
+    local old = try('GET', key)
     if old and old ~= worker then return end
-    if ms > 0 then redis.call('SET', key, value, 'PX', ms) else redis.call('DEL', key) end
+    if ms > 0 then call('SET', key, value, 'PX', ms) else call('DEL', key) end
 end
 local run = {}
 function run.Take(key, ms, host)
-    local ends = tonumber(redis.pcall('ZSCORE', snoozes, host))
+    local ends = tonumber((try('ZSCORE', snoozes, host)))
     if ends and ends > now and ends <= last_snooze() then return math.ceil(ends - now) end
-    local value, left = redis.pcall('GET', key), redis.call('PTTL', key)
+    local value, left = try('GET', key), call('PTTL', key)
     if type(value) == 'string' and left >= 0 and value ~= worker then
         if value == 'wait' then return left + 1 end
         if #value == 32 and value:match('^%x+$') then return -1 end
     end
-    redis.call('SET', key, worker, 'PX', ms)
+    call('SET', key, worker, 'PX', ms)
 end
 function run.Renew(key, ms) keep(key, worker, ms) end
 function run.Release(key, ms) keep(key, 'wait', ms) end
 function run.Get(key)
-    local value, left = redis.pcall('GET', key), redis.call('PTTL', key)
+    local value, left = try('GET', key), call('PTTL', key)
     if type(value) == 'string' and left > 0 then return {value, left} end
 end
 function run.Saw() end
-function run.Put(key, ms, document) redis.call('SET', key, document, 'PX', math.max(ms, 1)) end
+function run.Put(key, ms, document) call('SET', key, document, 'PX', math.max(ms, 1)) end
 function run.Snooze(_, ms, host)
-    if not last_snooze() then redis.call('DEL', snoozes) end
-    redis.call('ZREMRANGEBYSCORE', snoozes, '-inf', now)
-    local old = tonumber(redis.call('ZSCORE', snoozes, host)) or 0
-    redis.call('ZADD', snoozes, math.max(old, now + ms), host)
-    if redis.call('PTTL', snoozes) < ms + 1000 then redis.call('PEXPIRE', snoozes, ms + 1000) end
+    if not last_snooze() then call('DEL', snoozes) end
+    call('ZREMRANGEBYSCORE', snoozes, '-inf', now)
+    local old = tonumber(call('ZSCORE', snoozes, host)) or 0
+    call('ZADD', snoozes, math.max(old, now + ms), host)
+    if call('PTTL', snoozes) < ms + 1000 then call('PEXPIRE', snoozes, ms + 1000) end
 end
 function run.Snoozes(_, _, most)
     local last = last_snooze()
     if not last then return {} end
-    local found = redis.call('ZRANGEBYSCORE', snoozes, now, last, 'WITHSCORES', 'LIMIT', 0, most)
+    local found = call('ZRANGEBYSCORE', snoozes, now, last, 'WITHSCORES', 'LIMIT', 0, most)
     for i = 2, #found, 2 do found[i] = math.ceil(found[i] - now) end
     return found
 end
@@ -79,6 +100,7 @@ for i = 1, #KEYS - 1 do
 end
 return replies
 """
+_SCRIPT = LUA_CALLS + _OPERATIONS
 _SNOOZES = PREFIX + "pauses"
 
 
@@ -90,6 +112,15 @@ def drop_connections(client: Any) -> None:
     """
     with suppress(Exception):  # a project can choose its own client class
         client.connection_pool.disconnect(inuse_connections=False)
+
+
+def describe(error: Exception, client: Any, password: str | None = None) -> str:
+    """Return the error as text, with the client's password and *password* hidden."""
+    message = f"{type(error).__name__}: {error}"
+    options = getattr(getattr(client, "connection_pool", None), "connection_kwargs", {})
+    for secret in filter(None, [password, options.get("password")]):
+        message = message.replace(str(secret), "***")
+    return message
 
 
 class RedisStore:
@@ -117,7 +148,7 @@ class RedisStore:
             used = self._client.connection_pool.connection_kwargs
             # Options in the URL override ours, but replies must stay bytes, as documents are.
             used.update(options if like else {}, decode_responses=False)
-            self._secrets = [parts.password or "", used.get("password") or ""]
+            self._describe = partial(describe, client=self._client, password=parts.password)
             address = f"{used.get('host', 'localhost')}:{used.get('port', 6379)}"
             self.name = f"Redis at {used.get('path', address)}"
             self.warning = self._check_server(redis.ResponseError)
@@ -144,13 +175,6 @@ class RedisStore:
             f"{self.name} has the maxmemory-policy {policy}, so it may evict delays and pauses."
             " Each worker still keeps its own, but the fleet may go too fast. Use noeviction."
         )
-
-    def _describe(self, error: Exception) -> str:
-        """Return the error as text, with any password hidden."""
-        message = f"{type(error).__name__}: {error}"
-        for secret in filter(None, self._secrets):
-            message = message.replace(secret, "***")
-        return message
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         keys = []

@@ -1,5 +1,6 @@
 """A Redis or a store's folder that fails over, loses its data, or is set up badly."""
 
+import re
 import shutil
 import threading
 
@@ -7,7 +8,7 @@ import pytest
 from scrapy.exceptions import CloseSpider
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from ..crawling import Crawl, crawl
+from ..crawling import ROOT, Crawl, crawl
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
 from . import test_fleet_queue
 from .test_fleet import Distributed
@@ -114,3 +115,42 @@ def test_an_idle_redis_spider_takes_start_urls_after_a_failover(serve, store, fl
     fail_over().client.rpush("distributed:start_urls", f'{{"url": "{site.url()}"}}')
     assert not worker.result().logged("", "ERROR")
     assert site.pages == ["/"]
+
+
+@pytest.mark.parametrize("command", ["TIME", "EVAL"])
+def test_a_command_that_sharing_may_not_run_at_start_is_named(serve, store, command):
+    store.client.execute_command("ACL", "SETUSER", "default", f"-{command}")
+    failure = crawl([serve().url()], store.settings, may_fail=True).failure
+    assert f"allow {command}:" in failure or f"'{command.lower()}' command" in failure
+    assert PASSWORD not in failure
+
+
+def test_so_is_one_whose_errors_would_count_as_a_corrupt_value(serve, store):
+    store.client.execute_command("ACL", "SETUSER", "default", "-GET")
+    result = crawl(serve("Crawl-delay: 0.1").urls(2), store.settings)
+    assert result.logged("does not allow GET:", "WARNING")
+
+
+def test_so_is_one_that_the_queue_needs_at_start(serve, store, fleet):
+    store.client.execute_command("ACL", "SETUSER", "default", "-TIME")
+    result = crawl([serve().url()], {**fleet, "ROBOTSTXT_OBEY": False}, may_fail=True)
+    told = f"{result.failure} {result.log}"
+    assert "does not allow TIME:" in told and PASSWORD not in told
+
+
+def test_so_is_one_that_the_queue_needs_later_and_only_once(serve, store, fleet):
+    site = serve()
+    store.client.execute_command("ACL", "SETUSER", "default", "-HSET")
+    worker = Crawl([site.url()], fleet)
+    wait_until(lambda: sum(entry["count"] for entry in store.client.acl_log()) >= 4)
+    store.client.execute_command("ACL", "SETUSER", "default", "+HSET")
+    assert len(worker.result().logged("does not allow HSET:", "WARNING")) == 1
+
+
+def test_the_docs_list_every_command_that_the_scripts_run():
+    fleet_code = "".join(path.read_text() for path in ROOT.glob("scrapy_rep/fleet/*.*"))
+    sharing_code = (ROOT / "scrapy_rep/sharing/redis.py").read_text()
+    for page, code in {"fleet": fleet_code, "sharing": sharing_code}.items():
+        used = re.findall(r"""(?:call\(|try\(|"command", |_shared, |_redis\()['"]([A-Z]+)""", code)
+        text = (ROOT / f"docs/{page}.md").read_text()
+        assert used and {it for it in used if not re.search(rf"\+{it.lower()}\b", text)} == set()
