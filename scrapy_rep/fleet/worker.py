@@ -17,6 +17,7 @@ from ..deferral import Deferral
 from ..lifetime import Lifetime
 from ..runtime import Runtime, runtime_of
 from ..sharing.interface import BEAT, Unavailable
+from ..sharing.redis import eviction_warning
 from ..ticket import RequestTicket
 from ..words import counted
 from .claims import POLL, Claims
@@ -54,6 +55,8 @@ class Worker:
             shared.ask("join")
         except Unavailable as error:
             raise ConnectionError(f"RepRedisQueue: cannot use Redis: {error}") from None
+        if warning := eviction_warning(shared.client, "The queue's Redis"):
+            self._log(logging.WARNING, warning)
         self._engine.watch_ends(self._ended)
         self._engine.idle_when(lambda size: self._is_all_deferred())
         if run:

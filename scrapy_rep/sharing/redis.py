@@ -123,6 +123,23 @@ def describe(error: Exception, client: Any, password: str | None = None) -> str:
     return message
 
 
+def _info(client: Any) -> Any:
+    with suppress(Exception):  # a managed Redis may not allow INFO
+        return client.info()
+    return {}
+
+
+def eviction_warning(client: Any, name: str) -> str | None:
+    """Return a warning if the server may evict keys."""
+    if (policy := _info(client).get("maxmemory_policy", "noeviction")) == "noeviction":
+        return None
+    return (
+        f"{name} has the maxmemory-policy {policy}, so it may evict keys when it is full. An"
+        " evicted request is never fetched, and without its shared delays and pauses a fleet may"
+        " go too fast. Use noeviction."
+    )
+
+
 class RedisStore:
     blocks = True
     stat = "redis"
@@ -151,8 +168,13 @@ class RedisStore:
             self._describe = partial(describe, client=self._client, password=parts.password)
             address = f"{used.get('host', 'localhost')}:{used.get('port', 6379)}"
             self.name = f"Redis at {used.get('path', address)}"
-            self.warning = self._check_server(redis.ResponseError)
+            if _info(self._client).get("cluster_enabled"):
+                raise Unavailable(
+                    "it is in cluster mode, which is not supported. Use a single server."
+                )
             self.apply("", [PROBE])
+            # The queue gives this warning for its own server.
+            self.warning = None if like else eviction_warning(self._client, self.name)
         except (ValueError, TypeError):  # their messages could reveal the password
             raise ValueError(
                 "REP_REDIS_URL is not a valid Redis URL; percent-encode any / ? # or @ in its"
@@ -161,20 +183,6 @@ class RedisStore:
         except (Unavailable, redis.RedisError) as error:
             cause = error if isinstance(error, Unavailable) else self._describe(error)
             raise ConnectionError(f"{setting}: cannot use {self.name}: {cause}") from None
-
-    def _check_server(self, refusal: type[Exception]) -> str | None:
-        """Raise for a cluster, and return a warning if the server may evict keys."""
-        info: Any = {}
-        with suppress(refusal):  # a managed Redis may not allow INFO
-            info = self._client.info()
-        if info.get("cluster_enabled"):
-            raise Unavailable("it is in cluster mode, which is not supported. Use a single server.")
-        if (policy := info.get("maxmemory_policy", "noeviction")) == "noeviction":
-            return None
-        return (
-            f"{self.name} has the maxmemory-policy {policy}, so it may evict delays and pauses."
-            " Each worker still keeps its own, but the fleet may go too fast. Use noeviction."
-        )
 
     def apply(self, worker: str, operations: Sequence[Operation]) -> list[Any]:
         keys = []

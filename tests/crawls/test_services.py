@@ -154,3 +154,12 @@ def test_the_docs_list_every_command_that_the_scripts_run():
         used = re.findall(r"""(?:call\(|try\(|"command", |_shared, |_redis\()['"]([A-Z]+)""", code)
         text = (ROOT / f"docs/{page}.md").read_text()
         assert used and {it for it in used if not re.search(rf"\+{it.lower()}\b", text)} == set()
+
+
+@pytest.mark.parametrize("obeys", [True, False], ids=["also shares", "only queues"])
+def test_a_queues_redis_that_evicts_keys_is_warned_of_once(serve, store, fleet, obeys):
+    settings = {**fleet, "ROBOTSTXT_OBEY": obeys}
+    assert not crawl([], settings).logged("maxmemory-policy")
+    store.client.config_set("maxmemory-policy", "allkeys-lru")
+    [warning] = crawl([], settings).logged("maxmemory-policy allkeys-lru", "WARNING")
+    assert warning.startswith("The queue's Redis")
