@@ -102,6 +102,16 @@ local function forget_if_over()
     end
 end
 
+local function last_stamp() return tonumber(call('ZSCORE', P .. 'stamps', me)) or 0 end
+-- Returns the time of this worker's last stamp, as far as Redis remembers it, and of the new one.
+-- A worker that remembers a later one knows that Redis has lost data. So neither `clear` nor being
+-- taken for dead may remove a stamp.
+local function stamp()
+    local last = last_stamp()
+    call('ZADD', P .. 'stamps', math.floor(now), me)
+    return {last, math.floor(now)}
+end
+
 local run = {}
 function run.push(name, score, member, set, seen, fingerprint)
     if seen ~= '' and call('SADD', seen, fingerprint) == 0 then return 0 end
@@ -201,6 +211,8 @@ function run.join()
     end
     call('ZUNIONSTORE', P .. 'put-off', 1, P .. 'put-off', 'WEIGHTS', 0)
     call('ZADD', workers, now + LEASE, me)
+    call('ZREMRANGEBYSCORE', P .. 'stamps', '-inf', now - 7 * 86400000) -- of killed workers
+    return stamp()
 end
 function run.renew()
     -- After a silence it may be Redis that was away, so the others get time to be heard.
@@ -215,11 +227,14 @@ function run.renew()
             returned = returned + dissolve(worker, true)
         end
     end
-    return returned
+    return {returned, stamp()}
 end
 function run.leave()
     dissolve(me, false)
     forget_if_over()
+    local last = last_stamp()
+    call('ZREM', P .. 'stamps', me)
+    return {last, 0}
 end
 function run.clear()
     for _, set in ipairs(SETS) do

@@ -166,14 +166,15 @@ class SharedQueue:
             return not self.error and bool(self._call(self.client.sismember, key, member))
         return False
 
-    def renew(self) -> int:
-        """Keep this worker's leases, and return how many of dead workers' have been ended.
+    def renew(self) -> tuple[int, list[int]]:
+        """Keep this worker's leases. Return how many of dead workers' have been ended, and the
+        times of this worker's last stamp and of its new one.
 
         Of all the methods, only this is for another thread.
         """
-        returned: int = self._run([("renew",)])[1]
+        returned, stamps = self._run([("renew",)])[1]
         self.error = None
-        return returned
+        return returned, stamps
 
     def entry(self, queue: str, priority: float, value: Any, *, first: bool = False) -> Entry:
         number = next(self._numbers) % 0x1000

@@ -50,9 +50,9 @@ class Worker:
         self._look_at = inf
         self._cancel_look: Callable[[], object] = bool
         self._was_lost = self._was_pending = self._is_awaiting_others = self._has_left = False
-        self._renewing, self._returned = Lock(), 0
+        self._renewing, self._returned, self._queued_at_stamp = Lock(), 0, 0
         try:
-            shared.ask("join")
+            self._stamp: int = shared.ask("join")[1]
         except Unavailable as error:
             raise ConnectionError(f"RepRedisQueue: cannot use Redis: {error}") from None
         if warning := eviction_warning(shared.client, "The queue's Redis"):
@@ -156,10 +156,30 @@ class Worker:
     def _renew(self) -> None:
         """It may run on another thread. A worker that renewed after leaving would look dead."""
         with self._renewing, suppress(Unavailable):
-            if not self._has_left and (returned := self._shared.renew()):
+            if self._has_left:
+                return
+            status = self._shared.status
+            returned, stamps = self._shared.renew()
+            self._check_for_loss(*stamps)
+            self._queued_at_stamp = status.queued + status.foreign
+            if returned:
                 self._returned += returned
                 message = "of a worker that has died or lost Redis went back to the queue."
                 self._log(logging.WARNING, f"{counted(returned, 'request')} {message}")
+
+    def _check_for_loss(self, last_stamp: int, new_stamp: int) -> None:
+        """A Redis that has forgotten this worker's last stamp has forgotten other writes too."""
+        if last_stamp < self._stamp:
+            lost = "its latest writes" if last_stamp else "its data"
+            self._log(
+                logging.ERROR,
+                f"The queue's Redis has lost {lost}, as after a restart without persistence, a"
+                " failover or a flush. Shortly before, the queue held"
+                f" {counted(self._queued_at_stamp, 'request')}. Requests that were lost are not"
+                " fetched, so the crawl may be incomplete even if it closes as finished, and pages"
+                " that the dupefilter has forgotten may be fetched again. Use appendonly yes.",
+            )
+        self._stamp = new_stamp
 
     def _beat(self) -> None:
         shared, suspect = self._shared, self._poison.suspect
@@ -267,7 +287,7 @@ class Worker:
             self._has_left = True
         self._shared.error = None  # it is worth a last try
         try:
-            self._shared.ask("leave")
+            self._check_for_loss(*self._shared.ask("leave"))
         except Unavailable:
             unsent = counted(sum(step[0] == "push" for step in self._shared.unsent), "request")
             self._log(

@@ -12,7 +12,7 @@ from ..crawling import ROOT, Crawl, crawl
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
 from . import test_fleet_queue
 from .test_fleet import Distributed
-from .test_fleet_queue import OURS, Following, links
+from .test_fleet_queue import OURS, Following, feed, links
 
 fleet = test_fleet_queue.fleet
 
@@ -163,3 +163,53 @@ def test_a_queues_redis_that_evicts_keys_is_warned_of_once(serve, store, fleet, 
     store.client.config_set("maxmemory-policy", "allkeys-lru")
     [warning] = crawl([], settings).logged("maxmemory-policy allkeys-lru", "WARNING")
     assert warning.startswith("The queue's Redis")
+
+
+def start_a_held_crawl(serve, store, settings):
+    """Return a worker that has 30 requests queued, and the event that ends its one download."""
+    release = threading.Event()
+    site = serve(page=lambda hit: release.wait(60) and Reply())
+    feed(store, site.urls(31))
+    worker = Crawl([], {**settings, "CONCURRENT_REQUESTS": 1})
+    wait_until(lambda: site.pages)
+    wait_for_renewals(store)
+    return worker, release
+
+
+def wait_for_renewals(store):
+    seen = set()
+
+    def has_renewed():
+        seen.update(store.client.zrange(OURS + "stamps", 0, -1, withscores=True))
+        return len(seen) > 3
+
+    wait_until(has_renewed)
+
+
+@pytest.mark.parametrize("loss", ["restart", "old snapshot", "flush at the end"])
+def test_a_redis_that_has_lost_the_queue_is_one_error(serve, store, fleet, loss):
+    worker, release = start_a_held_crawl(serve, store, fleet)
+    if loss == "old snapshot":
+        store.client.save()
+        wait_for_renewals(store)
+    store.client.flushall() if loss == "flush at the end" else store.restart_with()
+    release.set()
+    [error] = worker.result().logged("", "ERROR")
+    assert ("its latest writes" if loss == "old snapshot" else "lost its data") in error
+    assert 28 <= int(re.search(r"held (\d+) requests", error)[1]) <= 30
+
+
+@pytest.mark.parametrize("event", ["a script clears", "a worker clears", "it is taken for dead"])
+def test_what_is_done_on_purpose_is_no_loss(serve, store, fleet, event):
+    worker, release = start_a_held_crawl(serve, store, fleet)
+    if event == "a script clears":
+        feed(store, []).clear()
+    elif event == "a worker clears":
+        clearing = {**fleet, "SCHEDULER_FLUSH_ON_START": True, "SCHEDULER_PERSIST": False}
+        assert not crawl([], clearing).logged("", "ERROR")
+    else:
+        store.client.delete(OURS + "workers")
+    wait_for_renewals(store)
+    release.set()
+    assert not worker.result().logged("", "ERROR")
+    assert store.client.keys(OURS + "*") == []
