@@ -133,6 +133,8 @@ class Claims:
     def _claim(self) -> None:
         shared, self.has_found = self._shared, False
         with suppress(Unavailable):
+            if shared.stays_quiet():
+                return
             if has_foreign := shared.status.foreign > 0:
                 self._sort(shared.take_in(_TAKEN_IN))
             found = shared.claim(self._batch, self.room(False), self.room(True), self.skipped())

@@ -92,6 +92,13 @@ local function plain_size()
     local kind = call('TYPE', plain).ok
     return kind == 'zset' and call('ZCARD', plain) or kind == 'list' and call('LLEN', plain) or 0
 end
+local function existing(keys)
+    local count = 0
+    for at = 1, #keys, 1000 do -- Lua unpacks only so many values
+        count = count + call('EXISTS', unpack(keys, at, math.min(at + 999, #keys)))
+    end
+    return count
+end
 local function forget_if_over()
     for _, set in ipairs(SETS) do
         if call('EXISTS', P .. set) == 1 then return end
@@ -170,17 +177,16 @@ function run.status()
         local name = sizes[set] > 0 and first(set, 1, i == 1 and '+inf' or progress)[1]
         due[i] = name and math.max(math.ceil(call('ZSCORE', P .. set, name) - now), 0) or -1
     end
-    local active, others, kept = sizes.new + sizes.free + sizes.turns, 0, 0
+    local active, others, kept = sizes.new + sizes.free + sizes.turns, {}, {}
     for _, worker in ipairs(active == 0 and call('ZRANGE', workers, 0, -1) or {}) do
         if worker ~= me then
-            others = others + call('HLEN', P .. 'held:' .. worker)
-            kept = kept + call('HLEN', P .. 'kept:' .. worker)
+            others[#others + 1], kept[#kept + 1] = P .. 'held:' .. worker, P .. 'kept:' .. worker
         end
     end
     local size = active + sizes['put-off'] > 0 and math.max(call('GET', P .. 'size') or 0, 1) or 0
     local free = sizes.free > 0 and #first('free', 1, '+inf') or 0
     return table.concat({size, plain_size(), active, sizes.new, free, due[1], due[2],
-        call('HLEN', held), others, kept}, ' ')
+        call('HLEN', held), existing(others), existing(kept)}, ' ')
 end
 function run.probe() call('ZREM', workers, '') end -- a write that changes nothing
 function run.keep_only(ids)
@@ -215,10 +221,10 @@ function run.join()
     return stamp()
 end
 function run.renew()
+    call('ZADD', workers, now + LEASE, me) -- first, as a full Redis refuses only a first write
     -- After a silence it may be Redis that was away, so the others get time to be heard.
-    local is_back, returned = call('EXISTS', P .. 'heard') == 0, 0
-    call('SET', P .. 'heard', 1, 'PX', math.ceil(LEASE / 2))
-    call('ZADD', workers, now + LEASE, me)
+    local is_back, returned = call('PEXPIRE', P .. 'heard', math.ceil(LEASE / 2)) == 0, 0
+    if is_back then call('SET', P .. 'heard', 1, 'PX', math.ceil(LEASE / 2)) end
     local before = is_back and now + LEASE / 2 or now
     for _, worker in ipairs(call('ZRANGEBYSCORE', workers, '-inf', before)) do
         if is_back then

@@ -91,9 +91,9 @@ class Status(NamedTuple):
     held: int = 0
     """This worker's leases."""
     working: int = 0
-    """Other workers' leases. This and the next are counted only when no queue is active."""
+    """Other workers that have leases. This and the next count only when no queue is active."""
     kept: int = 0
-    """Their requests that wait to be merged."""
+    """Other workers that have requests which wait to be merged."""
 
 
 class SharedQueue:
@@ -114,7 +114,7 @@ class SharedQueue:
         self.worker = uuid4().hex
         self.unsent: deque[_Operation] = deque()
         self._script = client.register_script(_SCRIPT)
-        self._numbers = count()
+        self._numbers, self._renewed_at = count(), -inf
 
     def name_of(self, key: str) -> str:
         return f"{self.key}:rep:v1:{key}"
@@ -173,8 +173,12 @@ class SharedQueue:
         Of all the methods, only this is for another thread.
         """
         returned, stamps = self._run([("renew",)])[1]
-        self.error = None
+        self.error, self._renewed_at = None, monotonic()
         return returned, stamps
+
+    def needs_renewal(self) -> bool:
+        """In a quiet fleet it is enough to renew before the key ``heard`` expires."""
+        return not self.is_quiet or monotonic() > self._renewed_at + LEASE / 3
 
     def entry(self, queue: str, priority: float, value: Any, *, first: bool = False) -> Entry:
         number = next(self._numbers) % 0x1000
@@ -224,6 +228,18 @@ class SharedQueue:
         """With *probe*, fail unless Redis takes writes."""
         self.status = _status(self._send([("probe",)] * probe + [("status",)], skip)[1])
         return self.status
+
+    @property
+    def is_quiet(self) -> bool:
+        """At the last look no worker had a request, and there was none to claim."""
+        status = self.status
+        has_work = status.active or status.foreign or status.held or status.working or status.kept
+        return not (self.error or self.unsent or has_work) and status.retry_in > 0
+
+    def stays_quiet(self) -> bool:
+        """Whether there is still nothing to claim. This takes one command, and a look about ten."""
+        keys = map(self.name_of, (Filed.NEW.value, Filed.FREE.value, Filed.TURN.value))
+        return self.is_quiet and not self._call(self.client.exists, self.key, *keys)
 
     def clear(self) -> None:
         self.unsent.clear()

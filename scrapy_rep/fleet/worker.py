@@ -30,6 +30,9 @@ logger = logging.getLogger("scrapy_rep")
 _ISOLATION = 10.0
 """Seconds for which a suspect holds up the worker, before it goes and again after. More would
 blame the right request more surely, and stall the worker for longer."""
+_QUIET_POLL = 1.0
+"""Seconds between looks at Redis while no worker has a request. With more, an idle worker would
+join in later when work comes."""
 _STEADY = 2.0
 """Seconds without a failure after which Redis is said to be back. With fewer, one that refuses only
 some commands would be reported as lost again and again."""
@@ -124,6 +127,8 @@ class Worker:
         if self._poison.holds_up:
             waiting = self._run.pacer.waiting.parked if self._run else 0
             request = self._poison.release(is_alone=len(self._in_engine) - waiting <= 1)
+        if request:
+            self._look_in(POLL)  # the fleet may have been quiet until now
         if request and self._run:
             self._run.scheduled = request, True
         return request
@@ -156,7 +161,7 @@ class Worker:
     def _renew(self) -> None:
         """It may run on another thread. A worker that renewed after leaving would look dead."""
         with self._renewing, suppress(Unavailable):
-            if self._has_left:
+            if self._has_left or not self._shared.needs_renewal():
                 return
             status = self._shared.status
             returned, stamps = self._shared.renew()
@@ -182,15 +187,10 @@ class Worker:
         self._stamp = new_stamp
 
     def _beat(self) -> None:
-        shared, suspect = self._shared, self._poison.suspect
+        suspect = self._poison.suspect
         self._claims.renew()
         if suspect and not self._poison.holds_up and self._is_waiting(suspect):
             self._poison.end(suspect)  # a death now would not be its doing
-        # A claim whose reply was lost has left leases that nothing here would ever end.
-        with suppress(Unavailable):
-            if shared.look().held != len(self._claims.ready) + len(self._in_engine):
-                leases = [*(claim.entry for claim in self._claims.ready), *self._in_engine.values()]
-                shared.later("keep_only", " ".join(entry.id for entry in leases))
         if self._returned:
             stats_of(self._crawler).set_value("rep/queue/returned", self._returned)
         self._report_outage()
@@ -223,10 +223,16 @@ class Worker:
     def _look(self) -> None:
         """The engine is woken only for news, since some spiders count how often they are idle."""
         self._look_at, self._cancel_look, claims = inf, bool, self._claims
-        self._look_in(POLL)
+        shared = self._shared
+        self._look_in(_QUIET_POLL if shared.is_quiet else POLL)
         claims.review()
         with suppress(Unavailable):
-            status = self._shared.look(claims.skipped())
+            status = shared.status if shared.stays_quiet() else shared.look(claims.skipped())
+            self._look_in(inf if shared.is_quiet else POLL)
+            # A claim whose reply was lost has left leases that nothing here would ever end.
+            if status.held != len(claims.ready) + len(self._in_engine):
+                leases = [*(claim.entry for claim in claims.ready), *self._in_engine.values()]
+                shared.later("keep_only", " ".join(entry.id for entry in leases))
             claims.expect_turn(status.turn_in)
             may_begin = (status.new or not status.retry_in) and claims.room(would_idle=True)
             has_news = may_begin or status.has_free or status.foreign or status.turn_in == 0
@@ -272,6 +278,8 @@ class Worker:
     def _stayed_open(self) -> None:
         """The deferred sites that are due may then be tried again."""
         self._shared.progress_at = monotonic()
+        if self._shared.status.queued:
+            self._shared.later("probe")  # so that the next look is a whole one
 
     # The end.
 

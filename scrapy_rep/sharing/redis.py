@@ -192,6 +192,9 @@ class RedisStore:
             keys.append(key)
             arguments += [type(operation).__name__, ceil(seconds * 1000), text]
         try:
+            # Every crawl asks this twice a second, and the script would take three commands.
+            if list(operations) == [Snoozes()] and not self._client.exists(_SNOOZES):
+                return [{}]
             replies = self._client.eval(_SCRIPT, len(keys) + 1, *keys, _SNOOZES, *arguments, worker)
         except Exception as error:
             drop_connections(self._client)

@@ -3,10 +3,14 @@
 import re
 import shutil
 import threading
+import time
 
 import pytest
+from scrapy import Request, Spider
 from scrapy.exceptions import CloseSpider
 from scrapy_redis.dupefilter import RFPDupeFilter
+
+from scrapy_rep import RepRedisQueue
 
 from ..crawling import ROOT, Crawl, crawl
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
@@ -111,7 +115,7 @@ class OnePage(Distributed):
 
 def test_an_idle_redis_spider_takes_start_urls_after_a_failover(serve, store, fleet, fail_over):
     site, worker = serve(), Crawl([], fleet, OnePage)
-    wait_until(lambda: "cmdstat_llen" in store.client.info("commandstats"))
+    wait_for_idle_signals(store, 1)
     fail_over().client.rpush("distributed:start_urls", f'{{"url": "{site.url()}"}}')
     assert not worker.result().logged("", "ERROR")
     assert site.pages == ["/"]
@@ -213,3 +217,33 @@ def test_what_is_done_on_purpose_is_no_loss(serve, store, fleet, event):
     release.set()
     assert not worker.result().logged("", "ERROR")
     assert store.client.keys(OURS + "*") == []
+
+
+def wait_for_idle_signals(store, count):
+    """Scrapy sends one every five seconds, and a RedisSpider then asks for its list's length."""
+
+    def so_far():
+        return store.client.info("commandstats").get("cmdstat_llen", {"calls": 0})["calls"]
+
+    enough = so_far() + count
+    wait_until(lambda: so_far() >= enough)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_idle_worker_sends_few_commands_and_still_finds_work(serve, store, fleet, count):
+    """A slow machine only lowers the rate."""
+    site, workers = serve(), [Crawl([], fleet, OnePage) for _ in range(count)]
+    try:
+        wait_until(lambda: store.client.zcard("distributed:requests:rep:v1:workers") == count)
+        wait_for_idle_signals(store, 2 * count)
+        start, before = time.monotonic(), store.commands()
+        wait_for_idle_signals(store, 3 * count)
+        rate = (store.commands() - before) / (time.monotonic() - start) / count
+        print(f"{rate:.1f} commands a second")
+        assert rate < 10
+        queue = RepRedisQueue(store.client, Spider("distributed"), "%(spider)s:requests")
+        queue.push(Request(site.url()))
+        wait_until(lambda: site.pages)
+    finally:
+        for worker in workers:
+            worker.kill()
