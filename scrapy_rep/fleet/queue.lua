@@ -204,7 +204,21 @@ function run.set_aside(id)
     call('ZADD', P .. 'set-aside', score, entry:sub(at + 25))
     call('HDEL', held, id)
 end
+-- Redis does not undo a script that fails halfway, so a command that the ACL refuses could strand
+-- requests. Each command that we need is therefore run once on a scratch key before any work.
+local REHEARSAL = [[DEL; SET 1; GET; INCR; DECRBY 1; EXPIRE 9; PEXPIRE 9; PTTL; TYPE; EXISTS; UNLINK;
+    LLEN; RPOP; SADD 1; SISMEMBER 1; SMEMBERS; SREM 1;
+    HSET 1 1; HINCRBY 1 1; HGET 1; HMGET 1; HKEYS; HVALS; HLEN; HDEL 1;
+    ZADD 1 1; ZCARD; ZCOUNT 1 1; ZSCORE 1; ZRANGE 0 0; ZRANGEBYSCORE 1 1; ZPOPMIN; ZREM 1;
+    ZREMRANGEBYRANK 0 0; ZREMRANGEBYSCORE 1 1; ZUNIONSTORE 1 KEY;]]
 function run.join()
+    for name, rest in REHEARSAL:gmatch('(%u+)([^;]*);') do
+        local arguments = {P .. 'scratch'}
+        for word in rest:gmatch('%S+') do
+            arguments[#arguments + 1] = word == 'KEY' and arguments[1] or word
+        end
+        call(name, unpack(arguments))
+    end
     forget_if_over()
     if call('ZCOUNT', workers, now, '+inf') == 0 then -- a new run
         for _, name in ipairs(call('ZRANGE', P .. 'put-off', 0, -1)) do

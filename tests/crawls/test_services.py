@@ -11,6 +11,8 @@ from scrapy.exceptions import CloseSpider
 from scrapy_redis.dupefilter import RFPDupeFilter
 
 from scrapy_rep import RepRedisQueue
+from scrapy_rep.fleet.shared_queue import SharedQueue
+from scrapy_rep.sharing.interface import Unavailable
 
 from ..crawling import ROOT, Crawl, crawl
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
@@ -142,13 +144,26 @@ def test_so_is_one_that_the_queue_needs_at_start(serve, store, fleet):
     assert "does not allow TIME:" in told and PASSWORD not in told
 
 
-def test_so_is_one_that_the_queue_needs_later_and_only_once(serve, store, fleet):
-    site = serve()
-    store.client.execute_command("ACL", "SETUSER", "default", "-HSET")
-    worker = Crawl([site.url()], fleet)
+def test_the_queue_tries_each_command_that_it_needs_before_any_work(store):
+    listed = re.findall(r"\+([a-z|]+)", (ROOT / "docs/fleet.md").read_text())
+    assert len(listed) > 30
+    for command in set(listed) - {"evalsha", "script|load"}:
+        store.client.execute_command("ACL", "SETUSER", "default", "+@all", f"-{command}")
+        with pytest.raises(Unavailable, match=f"does not allow {command.upper()}:"):
+            SharedQueue(store.client, "probe:requests").ask("join")
+
+
+def test_a_command_that_is_forbidden_in_a_crawl_is_named_once(serve, store, fleet):
+    def forbid(hit):
+        store.client.execute_command("ACL", "SETUSER", "default", "-SADD")
+        return links(["/next"])
+
+    site = serve(routes={"/": forbid})
+    worker = Crawl([site.url()], fleet, Following)
     wait_until(lambda: sum(entry["count"] for entry in store.client.acl_log()) >= 4)
-    store.client.execute_command("ACL", "SETUSER", "default", "+HSET")
-    assert len(worker.result().logged("does not allow HSET:", "WARNING")) == 1
+    store.client.execute_command("ACL", "SETUSER", "default", "+SADD")
+    assert len(worker.result().logged("does not allow SADD:", "WARNING")) == 1
+    assert site.pages == ["/", "/next"]
 
 
 def test_the_docs_list_every_command_that_the_scripts_run():
