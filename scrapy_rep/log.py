@@ -240,8 +240,8 @@ class SiteReport:
             is_meant = RESERVATION in decode(answer.body)
             self._report.log(
                 logging.WARNING if is_meant else logging.DEBUG,
-                f"{self._target.origin}{answer.document.path}: {file.faults[0]}. What is malformed"
-                " reserves nothing, though the site may have meant it to.",
+                f"{self._target.origin}{answer.document.path}: {file.faults[0]}. What cannot be"
+                " read reserves nothing, though the site may have meant it to.",
             )
 
     def without_tdmrep(self, why: str) -> None:

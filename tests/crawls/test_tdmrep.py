@@ -66,7 +66,7 @@ def test_what_each_answer_means(serve, tmp_path):
     errors = {error.url: error for error in result.errors}
     assert errors[sites["failing"].url("/no")].message.endswith("tdmrep.json answered 500")
     assert errors[sites["hanging"].url("/no")].cause == "TimeoutError"
-    [warning] = result.logged("What is malformed", "WARNING")
+    [warning] = result.logged("What cannot be read", "WARNING")
     assert "malformed.test" in warning and "cannot be read as JSON" in warning
     assert len(result.logged("so no reservation is read")) == 4
     assert problems(tmp_path) == []
