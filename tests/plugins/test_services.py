@@ -15,9 +15,9 @@ from scrapy_rep.fleet.shared_queue import SharedQueue
 from scrapy_rep.sharing.interface import Unavailable
 
 from ..crawling import ROOT, Crawl, crawl
+from ..crawls.test_fleet import Distributed
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
 from . import test_fleet_queue
-from .test_fleet import Distributed
 from .test_fleet_queue import OURS, Following, feed, links
 
 fleet = test_fleet_queue.fleet

@@ -13,9 +13,9 @@ from tenacity import AsyncRetrying, stop_after_attempt
 from scrapy_rep.pacing import origins
 
 from ..crawling import REACTOR, Probe, crawl, scrapy_command
+from ..crawls.test_fetching import FILE
+from ..crawls.test_marks import meta
 from ..servers import Reply, gaps, redirect
-from .test_fetching import FILE
-from .test_marks import meta
 
 NO_RETRIES = AsyncRetrying(stop=stop_after_attempt(1), reraise=True)
 

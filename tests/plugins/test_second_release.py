@@ -17,10 +17,10 @@ import scrapy_rep
 
 from ..conftest import needs
 from ..crawling import ROOT, Probe, crawl, scrapy_command
+from ..crawls.test_marks import meta
+from ..crawls.test_opt_outs import FOOT, LONE_OBJECT, TDMREP, sends
 from ..servers import Reply, gaps, robots, wait_until
 from ..trails import forge, in_order, problems, read
-from .test_marks import meta
-from .test_opt_outs import FOOT, LONE_OBJECT, TDMREP, sends
 
 RELEASE = "3dffe7f"
 SPIDER = """

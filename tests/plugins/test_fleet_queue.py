@@ -24,10 +24,10 @@ import scrapy_rep
 from scrapy_rep.fleet import shared_queue as queue
 
 from ..crawling import ROOT, Crawl, Probe, crawl
+from ..crawls.test_deferral import StayingOpen
+from ..crawls.test_fleet import Distributed
+from ..crawls.test_pacing import AllAtOnce, hours
 from ..servers import Reply, gaps, robots, wait_until
-from .test_deferral import StayingOpen
-from .test_fleet import Distributed
-from .test_pacing import AllAtOnce, hours
 
 KEY = "probe:requests"
 OURS = KEY + ":rep:v1:"

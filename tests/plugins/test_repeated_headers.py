@@ -3,9 +3,9 @@
 import pytest
 
 from ..crawling import REACTOR, crawl
+from ..crawls.test_opt_outs import TRAIN, refusals, sends
 from ..trails import problems
 from .test_browser import browser, in_browser  # noqa: F401
-from .test_opt_outs import TRAIN, refusals, sends
 from .test_plugins import Rendering, as_json, splash, zyte  # noqa: F401
 
 pytestmark = pytest.mark.skipif(REACTOR != "asyncio", reason="run under the asyncio reactor only")
