@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from threading import Thread
 
@@ -32,7 +33,8 @@ def scrapy(*args: str, cwd: Path) -> "subprocess.CompletedProcess[str]":
 def main(folder: Path) -> None:
     package = Path(scrapy_rep.__file__).parent
     assert CHECKOUT not in package.parents
-    assert (package / "py.typed").exists()
+    assert (package / "py.typed").exists() and (package / "fleet" / "queue.lua").exists()
+    assert scrapy_rep.__version__ == version("scrapy-rep")
     scrapy("startproject", "fresh", str(folder), cwd=Path.cwd()).check_returncode()
     with (folder / "fresh" / "settings.py").open("a") as settings:
         settings.write('\nADDONS = {"scrapy_rep.Addon": 100}\n')

@@ -1,4 +1,4 @@
-"""The Robots Exclusion Protocol for Scrapy. The names in ``__all__`` are the whole API."""
+"""The Robots Exclusion Protocol for Scrapy. The API is ``__all__`` and ``__version__``."""
 
 import sys
 from importlib import import_module
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .protocol.rules import Rules, Verdict
     from .queue import RepPriorityQueue
     from .spider_middleware import RepSpiderMiddleware
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Addon",

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from functools import lru_cache
 from hashlib import sha256
-from importlib import metadata
 from io import FileIO
 from pathlib import Path
 from time import monotonic, time
 from uuid import uuid4
 
+from .. import __version__
 from ..policy.judgement import Judged
 from ..policy.outcome import Answer
 from ..policy.settings import FIELDS, Policies, Policy
@@ -135,7 +135,7 @@ class AuditTrail:
             "start",
             crawl=self.crawl,
             reading=READING,
-            release=_release(),
+            release=__version__,
             clock_name=clock_name(),
             settings={**base, "REP_SITES": sites},
             **facts,
@@ -264,10 +264,3 @@ def _about(origin: str, answer: Answer) -> dict[str, object]:
 def _in_force(policy: Policy) -> dict[str, object]:
     values = {name: getattr(policy, field.name) for name, field in FIELDS.items()}
     return {**values, "REP_REDIS_URL": policy.redis_url and WITHHELD}
-
-
-def _release() -> str | None:
-    try:
-        return metadata.version("scrapy-rep")
-    except metadata.PackageNotFoundError:
-        return None
