@@ -8,9 +8,8 @@ PYTEST_ARGS ?= -n 8 --dist worksteal
 BENCH_ARGS ?=
 # Hundreds of processes would each compile the project and its tests.
 unexport PYTHONDONTWRITEBYTECODE
-EXTRAS := .[test,lint]
 
-.PHONY: demo fleet test lint bench fuzz clean
+.PHONY: demo fleet test test-plugins lint bench fuzz clean
 
 demo: .venv-demo/.ready
 	@.venv-demo/bin/python example_project/demo.py
@@ -21,7 +20,10 @@ fleet: .venv-fleet/.ready
 test: $(VENV)/.ready
 	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS)
 
-lint: $(VENV)/.ready
+test-plugins: $(VENV)/.plugins
+	$(VENV)/bin/python -m pytest -q $(PYTEST_ARGS) tests/plugins
+
+lint: $(VENV)/.lint
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy --strict
@@ -50,11 +52,19 @@ clean:
 	$(call install,-e . -r benchmarks/requirements.txt)
 
 $(VENV)/.ready: setup.cfg
-	$(call install,-e "$(EXTRAS)" $(PINS))
+	$(call install,-e ".[test]" $(PINS))
 	-@$(VENV)/bin/python -m pytest --collect-only >/dev/null # once, and not by every worker
 
+$(VENV)/.plugins: $(VENV)/.ready
+	$(call install,-e ".[test$(COMMA)test-plugins]" $(PINS))
+
+$(VENV)/.lint: $(VENV)/.ready
+	$(call install,-e ".[lint]" $(PINS))
+
+COMMA := ,
+
 define install
-	$(PYTHON) -m venv $(@D)
+	test -d $(@D) || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q $(1)
 	@touch $@
 endef
