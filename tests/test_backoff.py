@@ -8,6 +8,7 @@ from statistics import median
 
 import pytest
 
+from scrapy_rep.pacing.backoff import Backoff
 from simulation.limits import BrokenSection, Flaky, Mixture, Outage, TokenBucket
 from simulation.overload import LIMITS, NETWORK, REPLY_TIMES, flaky, run, section
 from simulation.scenarios import crawl
@@ -168,3 +169,15 @@ def test_a_worker_keeps_its_retries_while_another_has_first_attempts_to_probe_wi
         few.add(Page(server))
     crawl(world, many, [Page(server) for _ in range(300)])
     assert set(world.endings.values()) == {"200"}
+
+
+@pytest.mark.parametrize("has_a_rate", [False, True])
+def test_the_last_failures_of_a_burst_are_not_taken_for_broken_pages(has_a_rate):
+    """A limit lets one request of a burst through, and its reply overtakes those of the others."""
+    backoff = Backoff(300, 300, 0)
+    if has_a_rate:
+        backoff.set_rate(50, 0)
+    for number in range(12):
+        sent_at = 1 + number / 50
+        (backoff.succeeded if number == 7 else backoff.failed)(sent_at, 0, sent_at + 0.1)
+    assert backoff.ready_at(0, 100) > 0 or backoff.interval > 0

@@ -218,6 +218,9 @@ class Backoff:
             self.set_rate(1 / min(length, OUTAGE_RUN * FIRST_PROBE), now)
             self._growth, self._cut_to = RECOVERY, inf
             self._successes_to_confirm_recovery = int(self.rate <= 1 / length)
+        # Where no probe has ended it, more failures of the same burst may be on their way.
+        if length < FIRST_PROBE:
+            self._successes_to_confirm_recovery = 0
 
     def _ignore_broken_pages(self, now: float) -> None:
         """Only for so long, as a real outage may follow. Each time that it does not, for longer."""
