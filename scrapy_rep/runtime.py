@@ -145,8 +145,13 @@ class Runtime:
     def _share_with_other_crawls(self) -> None:
         self._call_in_loop = caller_from_thread()  # with no reactor, each may have its own thread
         if next(_CRAWLS):
+            known = [*_LEFT_BEHIND]
             for other in _RUNNING:
+                known += () if other.sharing else list(other.pacer.hosts.by_name.values())
                 other._call_in_loop(other._share_within_process)
+            for host in known:  # or our request for its robots.txt would not wait for the delay
+                if host.floor and not self.policies.of(host.host).dry_run:
+                    self.pacer.hosts.inherit(host)
             self._share_within_process()
         _RUNNING.add(self)
 

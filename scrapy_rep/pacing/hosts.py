@@ -142,6 +142,10 @@ class Hosts:
             self._environment.delay_changed(name)
             self.advance(host)
 
+    def inherit(self, host: Host) -> None:
+        """Take another crawl's floor and last visit, until we have read robots.txt ourselves."""
+        self._retired.add(host)
+
     def note_earlier_run(self, name: str, at: float) -> None:
         if host := self.find(name):
             host.earlier_run_at = at

@@ -11,11 +11,12 @@ from pathlib import Path
 from statistics import median
 
 import pytest
+from scrapy.crawler import Crawler
 
 import scrapy_rep
 from scrapy_rep.sharing import database
 
-from ..crawling import Crawl, Probe, crawl, scrapy_command
+from ..crawling import REACTOR, SETTINGS, Crawl, Probe, crawl, scrapy_command
 from ..servers import Limited, Reply, gaps, redirect, robots, wait_until
 from .test_fleet import Ticking
 from .test_released import released  # noqa: F401
@@ -347,3 +348,20 @@ def test_a_change_is_told_to_a_robot_that_did_not_fetch_it(serve, lasting):
     runs = [crawl([site.url()], settings) for settings in (b, {**a, **STALE}, b, b)]
     assert [run.stats.get("rep/robots_changed", 0) for run in runs] == [0, 0, 1, 0]
     assert site.robots_fetches == 2
+
+
+class Relay(Probe):
+    """Runs a second crawl in its process as it closes."""
+
+    is_first = True
+
+    async def closed(self, reason):
+        if self.is_first:
+            await Crawler(Relay, SETTINGS).crawl_async(requests=self.requests, is_first=False)
+
+
+@pytest.mark.skipif(REACTOR != "asyncio", reason="the second crawl is started under asyncio")
+def test_a_later_crawl_of_the_process_waits_out_the_delay_for_robots_txt_too(serve):
+    site = serve("Crawl-delay: 1")
+    crawl(site.urls(1), spider=Relay)
+    assert (site.paths, min(gaps(site)) >= 1) == (["/robots.txt", "/p0"] * 2, True)
