@@ -44,8 +44,6 @@ class _File(NamedTuple):
     def of(cls, answer: Answer, tdmrep: Answer | None = None) -> "_File":
         if answer.cut_at:
             note(f"{answer.url or 'the file'} is larger than REP_MAX_SIZE; the rest is not read")
-        if answer.made_by:
-            note(f"{answer.url} is not what the site serves: it comes from the {answer.made_by}")
         lines = (unwrap(decode(answer.body)) or "").split("\n")
         return cls(Snapshot.of(answer), lines, Snapshot.of(tdmrep) if tdmrep else None)
 

@@ -133,6 +133,8 @@ class Project:
         pending = iter(list(missing.values()))
 
         def arrived(origin: str, files: Fetched) -> None:
+            if maker := files.robots.made_by:
+                note(f"{origin}/robots.txt is not what the site serves: it is the {maker}'s")
             keep(origin, files)
             del missing[origin]
 

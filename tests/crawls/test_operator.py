@@ -179,6 +179,7 @@ def test_a_local_file_in_a_dry_run_and_in_the_commands(serve, local_file):
     site, settings = serve("Disallow: /"), {"REP_ROBOTS_FILE": local_file}
     checked = records(command("check", "--json", *site.urls(2), settings=settings))
     assert [it["allowed"] for it in checked] == [False, True]
+    assert "is not what the site serves" in command("lint", site.url(), settings=settings).stderr
     plan = records(command("plan", "--json", *site.urls(2), settings=settings))[0]
     assert (plan["allowed"], site.hits) == (1, [])
     stats = crawl(site.urls(2), settings | {"REP_DRY_RUN": True}).stats
