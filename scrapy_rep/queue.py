@@ -161,9 +161,12 @@ class RepPriorityQueue(QueuesByKey):
 
     def _would_crowd(self, queue: OriginQueue) -> bool:
         """A host whose turn comes should not have to wait for a place as well."""
-        assert self._run
-        is_busy = self._run.pacer.waiting.has_taken(1 - _KEPT_FOR_TURNS)
-        return is_busy and self._download_slots.is_full(queue.slot)
+        assert self._run and queue.target
+        waiting = self._run.pacer.waiting
+        if not waiting.has_taken(1 - _KEPT_FOR_TURNS):
+            return False
+        # The engine takes many requests in one go, before any of them has reached its slot.
+        return self._download_slots.is_full(queue.slot, waiting.places_of(queue.target.paced_as))
 
     def _first_ready(self) -> OriginQueue | None:
         names = self._ready_slots

@@ -36,9 +36,10 @@ class Slots:
         slot = self._get(key)
         return len(slot.active) if slot else 0
 
-    def is_full(self, key: str) -> bool:
+    def is_full(self, key: str, at_least: int = 0) -> bool:
+        """*at_least* that many requests are in the slot or on their way to it."""
         slot = self._get(key)
-        return bool(slot and len(slot.active) >= slot.concurrency)
+        return bool(slot and max(len(slot.active), at_least) >= slot.concurrency)
 
     def holds(self, request: Request) -> bool:
         """Whether it is past every middleware."""

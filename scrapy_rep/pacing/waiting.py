@@ -202,6 +202,9 @@ class Waiting:
         """Whether that share of the places is taken."""
         return 0 < share * self._environment.concurrency() <= len(self._with_place)
 
+    def places_of(self, host: str) -> int:
+        return sum(ticket.host == host for ticket in self._with_place)
+
     def ask_place(self, ticket: Ticket) -> None:
         """Resume the ticket once it has a place."""
         if ticket.is_own or not ticket.is_parked:

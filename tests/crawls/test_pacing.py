@@ -395,6 +395,13 @@ def test_a_busy_host_leaves_places_free_for_hosts_that_wait_their_turn(serve):
     assert max(result.notes[10:]) <= 12 + 1  # and the one that waits
 
 
+def test_those_places_stay_free_when_the_engine_takes_many_requests_in_one_go(serve):
+    slow, busy = serve("Crawl-delay: 200", host="slow.test"), serve(page=Reply(delay=0.05))
+    settings = {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 11}
+    result = crawl(slow.urls(2) + busy.urls(200), settings, RoomWatcher, enough=120)
+    assert max(result.notes[40:]) <= 12 + 1
+
+
 def slowly(body):
     time.sleep(1)
     yield body
