@@ -228,6 +228,7 @@ class RequestHooks:
                     return self._reschedule(ticket)
                 await run.wait(ticket)
         except Exception as error:
+            self._pacer.stop(ticket)  # Scrapy 2.14 sleeps for 0.1 s before the request leaves
             run.note_error(request, error)
             raise
         return step if isinstance(step, Request) else None

@@ -185,12 +185,16 @@ class Pacer:
 
     # 6. Out of the downloader, at whichever step.
 
-    def exit(self, ticket: Ticket) -> None:
-        self.waiting.exit(ticket)
+    def stop(self, ticket: Ticket) -> None:
+        """It will go no further, so the next request need not wait for it."""
         if ticket.sent_at is None:
             self._give_up_turns(ticket)
         if ticket.gate:
             self._pass_gate(ticket, ticket.gate)
+
+    def exit(self, ticket: Ticket) -> None:
+        self.waiting.exit(ticket)
+        self.stop(ticket)
         if origin := ticket.origin:
             origin.is_used = origin.is_used or not origin.tickets
             self.origins.release(origin)
