@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from threading import Thread
 from time import monotonic
 from typing import Any
@@ -45,7 +45,8 @@ class Link:
         self._store, self._lifetime, self._report, self._if_lost = store, lifetime, report, if_lost
         self._held: dict[str, float] = {}
         self._renews_until = inf
-        self._queued: SimpleQueue[_Batch | None] = SimpleQueue()
+        # On Python 3.10, a SimpleQueue can wait for ever when its time-out is about 0.
+        self._queued: Queue[_Batch | None] = Queue()
         self._thread: Thread | None = None
         self._has_ended, self._is_closed = Event(), False
         self._warn()
