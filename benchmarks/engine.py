@@ -173,10 +173,12 @@ def _disagreements(body: bytes) -> dict[str, bool]:
     groups = robots.groups(robots.names_for(AGENT)[0], LONGEST_MATCH)
     urls = proofs + [bare_path(line[2]) for group in groups for line in group.access]
     refused = [url for url in urls if not longest.allowed(url)]
+    allowed = [url for url in urls if longest.allowed(url)]
     return {
         "a URL that first-match allows and RFC 9309 refuses": any(map(first.allowed, refused)),
         "a URL that cautious allows and RFC 9309 refuses": any(map(cautious.allowed, refused)),
-        "a URL that first-match refuses and RFC 9309 allows": not all(map(first.allowed, proofs)),
+        "a URL that first-match refuses and RFC 9309 allows": not all(map(first.allowed, allowed)),
+        "a URL that cautious refuses and RFC 9309 allows": not all(map(cautious.allowed, allowed)),
         "a blanket Allow that makes bans void": bool(first.voided),
     }
 
