@@ -97,6 +97,7 @@ class Report:
         self.summaries = {False: Summary(False), True: Summary(True)}
         self.passed = 0
         self.first_refusal = ""
+        self._is_closed = False
         self._stats = stats
         self._spider = spider
         self.backed_off: set[str] = set()
@@ -154,6 +155,9 @@ class Report:
         )
 
     def close(self) -> None:
+        if self._is_closed:
+            return
+        self._is_closed = True
         for summary in self.summaries.values():
             if text := summary.text():
                 is_error = summary is self.summaries[False] and summary.outages.total

@@ -111,6 +111,9 @@ class RequestHooks:
 
     def on_closing(self) -> None:
         self._run.start_closing()
+        # A monitor looks at the count of errors on spider_closed, before our handler runs.
+        if not (self._tickets or self._run.engine.being_scraped()):
+            self._run.report.close()
 
     # 1. Into the downloader, and out of it again.
 

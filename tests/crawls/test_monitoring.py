@@ -35,6 +35,15 @@ def test_an_outage_is_an_error_once_for_each_site_and_in_the_summary(serve):
     assert not result.logged("tried again") and not result.logged("tries again")
 
 
+def test_a_monitor_can_count_the_closing_errors(serve):
+    assert crawl(serve("Disallow: /").urls(2), spider=CountsErrors).notes == [1]
+
+
+class CountsErrors(Probe):
+    def closed(self, reason):
+        self.notes.append(self.crawler.stats.get_value("log_count/ERROR"))
+
+
 def test_a_ban_or_a_dry_run_is_no_error(serve):
     site, down = serve("Disallow: /p0"), serve(DOWN)
     assert crawl(site.urls(2)).logged("", "ERROR") == []
