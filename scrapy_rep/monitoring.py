@@ -74,6 +74,8 @@ def _statuses(run: Runtime) -> list[HostStatus]:
         if host and host.paused_until > now and cause != "deferred":
             cause, starts_in, gives_up_in = "retry_after", host.paused_until - now, None
         if rate:
+            if rate.mean_gap > 2 * gap and cause in ("delay", "own_delay"):
+                cause = None  # the server's replies take longer than the delay
             gap = max(gap, rate.mean_gap)
         left = None if starts_in is None else (starts_in + count * gap) or None
         speed = rate.per_second(now) if rate else 0.0

@@ -228,6 +228,7 @@ def test_the_status_has_each_host_with_its_cause(serve, tmp_path):
             "own_delay",
         ),
         (None, 0.25, {"CONCURRENT_REQUESTS": 1}, None),
+        (None, 0.25, {"CONCURRENT_REQUESTS": 1, "DOWNLOAD_DELAY": 0.02}, None),
     ],
 )
 def test_the_time_left_follows_the_pace(serve, robots_txt, latency, settings, cause):
