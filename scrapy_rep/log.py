@@ -30,8 +30,8 @@ NO_FILE = Snapshot(Access.ABSENT)
 _RECENT_SITES = 1000
 _REMEDIES = {
     reasons.DISALLOWED: (
-        "REP_MODE and REP_SITES",
-        "REP_MODE chooses how rules are read; ROBOTSTXT_OBEY = False in REP_SITES exempts a site.",
+        "REP_MODE and REP_OWN_RULES",
+        "REP_MODE chooses how rules are read; with the owner's permission, use REP_OWN_RULES.",
     ),
     reasons.NOINDEXED: ("REP_NOINDEX", 'REP_NOINDEX = "flag" fetches such pages and marks them.'),
     reasons.PURPOSE: ("REP_PURPOSE", "The site says no to this crawl's REP_PURPOSE."),
@@ -415,8 +415,8 @@ class SiteReport:
         rate = 1 / max(FIRST_PROBE if backoff.is_outage else backoff.interval, delay)
         self._log(
             logging.INFO,
-            f"{host} is pushing back ({self.last_overload}): slowing to {rate:.3g} requests a"
-            " second at first, and for as long as that helps."
+            f"{host} is pushing back ({self.last_overload}): slowing to {rate:.3g}"
+            f" request{'s' * (rate != 1)} a second at first, and for as long as that helps."
             + self._report.advice("REP_BACKOFF = False turns this off."),
         )
 

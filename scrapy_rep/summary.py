@@ -64,11 +64,11 @@ class Summary:
             yield f"  by site: {', '.join(self.sites.top())}"
             yield from (f"  by rule: {rule}" for rule in self.rules.top())
         if self.by_mode.total:
-            yield f"  of those, {self.by_mode.total} only because of REP_MODE:"
+            yield f"  of all these, {self.by_mode.total} only because of REP_MODE:"
             yield from (f"    {rule}" for rule in self.by_mode.top())
         if self.outages.total:
-            sites = ", ".join(self.outages.top())
-            yield f"  of those, {self.outages.total} because a site was down or overloaded: {sites}"
+            total, sites = self.outages.total, ", ".join(self.outages.top())
+            yield f"  of all these, {total} because a site was down or overloaded: {sites}"
         for step, what in (("clean_param", "cleaned"), ("host", "moved")):
             if rewritten := counts[f"{step}/rewritten"]:
                 merged = "" if self._dry_run else f", {counts[f'{step}/merged']} of them merged"

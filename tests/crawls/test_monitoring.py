@@ -30,7 +30,7 @@ def test_an_outage_is_an_error_once_for_each_site_and_in_the_summary(serve):
     assert ("503" in first, "robots.txt answered 503" in second) == (True, True)
     [summary] = result.logged("summary", "ERROR")
     refused = len([reason for reason in result.reasons if reason])
-    assert f"of those, {refused} because a site was down or overloaded" in summary
+    assert f"of all these, {refused} because a site was down or overloaded" in summary
     assert len(result.logged("", "ERROR")) == 3
     assert not result.logged("tried again") and not result.logged("tries again")
 
@@ -104,7 +104,7 @@ def test_a_refusal_that_only_the_mode_causes_says_so(serve, mode, prefix):
         assert 'line 2, "Disallow: /wp-admin/"' in text
         assert 'own parser fetches this URL, by line 3, "Allow: /wp-admin/admin-ajax.php"' in text
         assert 'REP_MODE = "longest-match"' in text
-    [summary] = result.logged("of those, 1 only because of REP_MODE")
+    [summary] = result.logged("of all these, 1 only because of REP_MODE")
     assert f"by rule: 1 {site.origin} line 2" in summary
 
 
@@ -162,7 +162,7 @@ def test_a_long_wait_for_robots_txt_gets_a_line(serve):
 def test_a_back_off_never_claims_a_rate_above_the_sites_delay(serve):
     site = serve("Crawl-delay: 1", page=[*[Reply("", 429)] * 5, Reply()])
     [line] = crawl(site.urls(6)).logged("is pushing back (429)")
-    assert "slowing to 1 requests a second" in line
+    assert "slowing to 1 request a second" in line
 
 
 def test_no_wait_is_blamed_on_a_retry_after_that_never_came(serve):
