@@ -380,8 +380,11 @@ class AllAtOnce(Probe):
 
 
 class RoomWatcher(Stopper):
+    """Counts the slots' requests, since the downloader lists finished ones for a moment longer."""
+
     def parse(self, response):
-        self.rooms = [*getattr(self, "rooms", ()), len(self.crawler.engine.downloader.active)]
+        taken = sum(len(slot.active) for slot in self.crawler.engine.downloader.slots.values())
+        self.rooms = [*getattr(self, "rooms", ()), taken]
         try:
             super().parse(response)
         finally:
@@ -392,14 +395,14 @@ def test_a_busy_host_leaves_places_free_for_hosts_that_wait_their_turn(serve):
     slow, busy = serve("Crawl-delay: 200", host="slow.test"), serve(page=Reply(delay=0.05))
     settings = {"CONCURRENT_REQUESTS": 16, **ONE_AT_A_TIME}
     result = crawl(slow.urls(2) + busy.urls(60), settings, RoomWatcher, enough=20)
-    assert max(result.notes[10:]) <= 12 + 1  # and the one that waits
+    assert max(result.notes[10:]) <= 12
 
 
 def test_those_places_stay_free_when_the_engine_takes_many_requests_in_one_go(serve):
     slow, busy = serve("Crawl-delay: 200", host="slow.test"), serve(page=Reply(delay=0.05))
     settings = {"CONCURRENT_REQUESTS": 16, "CONCURRENT_REQUESTS_PER_DOMAIN": 11}
     result = crawl(slow.urls(2) + busy.urls(200), settings, RoomWatcher, enough=120)
-    assert max(result.notes[40:]) <= 12 + 1
+    assert max(result.notes[40:]) <= 12
 
 
 def slowly(body):
