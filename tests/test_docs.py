@@ -63,7 +63,7 @@ def test_the_readmes_examples_run(serve, tmp_path):
     done = scrapy_command("runspider", "shop.py", "-o", "-:jsonlines", cwd=tmp_path, text=True)
     items = ['{"refused": "disallow", "line": 3}', f'{{"url": "{site.url("/p1")}"}}']
     assert sorted(done.stdout.splitlines()) == items, done.stderr
-    assert site.pages == ["/p1"]
+    assert site.pages == ["/.well-known/tdmrep.json", "/p1"]
 
 
 def test_the_page_on_opt_outs_shows_what_a_crawl_does(serve, tmp_path):
