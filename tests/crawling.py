@@ -19,6 +19,7 @@ from pathlib import Path
 
 import scrapy
 from scrapy.crawler import AsyncCrawlerProcess, CrawlerProcess
+from scrapy.downloadermiddlewares import cookies
 from scrapy.exceptions import ScrapyDeprecationWarning
 
 import scrapy_rep
@@ -233,6 +234,8 @@ def _isolate(environment):
             return name
         raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
+    # Scrapy would try to download the public suffix list at its first cookie, and log the failure.
+    cookies._split_domain.suffix_list_urls = ()
     socket.gethostbyname = address
     socket.getaddrinfo = lambda name, *args, **kwargs: getaddrinfo(address(name), *args, **kwargs)
 
