@@ -101,7 +101,7 @@ class Database:
 
     def _open(self, timeout: float) -> None:
         self._connection = connection = sqlite3.connect(
-            self.path, timeout, isolation_level=None, check_same_thread=False
+            self.path, timeout=timeout, isolation_level=None, check_same_thread=False
         )
         self._opened_inode, self._timeout = self._inode(), timeout
         try:
@@ -121,7 +121,7 @@ class Database:
 
         The lock is a transaction on a second, empty database, which works on every platform.
         """
-        with closing(sqlite3.connect(self.path.with_name("lock"), timeout)) as lock:
+        with closing(sqlite3.connect(self.path.with_name("lock"), timeout=timeout)) as lock:
             try:
                 lock.execute("PRAGMA journal_mode = OFF")
                 lock.execute("BEGIN EXCLUSIVE")
