@@ -181,3 +181,12 @@ def test_the_last_failures_of_a_burst_are_not_taken_for_broken_pages(has_a_rate)
         sent_at = 1 + number / 50
         (backoff.succeeded if number == 7 else backoff.failed)(sent_at, 0, sent_at + 0.1)
     assert backoff.ready_at(0, 100) > 0 or backoff.interval > 0
+
+
+def test_quick_refusals_do_not_use_up_a_pages_attempts_before_a_rate_is_known():
+    """Another page's success between two refusals makes them look like chance."""
+    backoff = Backoff(300, 300, 1)
+    backoff.failed(0.999, 0, 1)
+    backoff.succeeded(0.999, 0, 1.001)
+    backoff.failed(1.002, 1, 1.003)
+    assert [backoff.ready_at(retries, 0) > 1.4 for retries in (0, 1, 2)] == [False, False, True]

@@ -51,7 +51,7 @@ class Backoff:
 
     def __init__(self, max_delay: float, patience: float, now: float) -> None:
         self._max_delay, self._patience = max_delay, patience
-        self._sent_at = -inf
+        self._first_failed_at, self._sent_at = now, -inf
         # The rate, in requests a second, and what has happened since it was last cut.
         self.rate = self._cut_to = self._rate_before_cut = inf
         self._cut_at, self._successes, self._growth = now, 0, 0.0
@@ -95,7 +95,9 @@ class Backoff:
             return self._sent_at + self.interval
         gap = 2 * max(min(self._gap_between_successes, 1 / self._cut_to), self.interval)
         may_be_outage = self._failures_in_a_row > 1 and self._is_run_unusual
-        return max(self._sent_at + min(gap, self._max_delay), held_until if may_be_outage else -inf)
+        if not may_be_outage:  # quick refusals can use up a page's attempts before any cut is made
+            held_until = self._first_failed_at + min(FIRST_PROBE, self._max_delay)
+        return max(self._sent_at + min(gap, self._max_delay), held_until)
 
     def _next_probe_at(self, untried: int) -> float:
         last = max(self._sent_at, self._failed_at)
