@@ -261,13 +261,13 @@ class Runtime:
             self.crawler.signals.connect(self._show_delay, signals.response_downloaded)
             self.events.sent.append(lambda ticket: self._show_delay(ticket.request))
         record = self.pacer.hosts.by_name.get(host)
-        delay = max(record.floor if record else 0.0, self.pacer.servers.interval_of(host))
+        delay = max(record.floor if record else 0.0, self.pacer.servers.slot_delay(host))
         self.slots.show_floor(host, delay)
 
     def _show_delay(self, request: Request) -> None:
         """AutoThrottle wears a slot's delay down, and Scrapy drops idle slots and makes new."""
         host = request.meta.get("download_slot", "")
-        if host in self.pacer.hosts.by_name or self.pacer.servers.interval_of(host):
+        if host in self.pacer.hosts.by_name or self.pacer.servers.slot_delay(host):
             self.delay_changed(host)
 
     async def wait(self, ticket: RequestTicket) -> None:

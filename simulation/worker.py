@@ -123,7 +123,7 @@ class Worker(Loop):
         if not self.is_closing:
             record, interval = (
                 self.pacer.hosts.by_name.get(host),
-                self.pacer.servers.interval_of(host),
+                self.pacer.servers.slot_delay(host),
             )
             self._slots[host].delay = max(record.floor if record else 0.0, interval)
 

@@ -27,6 +27,11 @@ def test_under_a_limit_the_pages_arrive(kind, reply):
         assert run(LIMITS[kind][0], seed, reply).lost <= (3 if kind == "5 a second" else 6), seed
 
 
+def test_requests_that_were_in_the_slot_at_a_cut_do_not_crowd_last_attempts():
+    lost = [run(partial(TokenBucket, burst=3), seed, 0.1, 60).lost for seed in range(12)]
+    assert lost == [0] * 12
+
+
 @pytest.mark.parametrize(("workers", "most_failed"), [(1, 0.15), (3, 0.25)])
 def test_a_limit_is_found_and_used(workers, most_failed):
     runs = [run(TokenBucket, seed, 0.05, 600, workers=workers) for seed in range(5)]

@@ -24,6 +24,9 @@ MAX_LOOKAHEAD = 5000
 _LEAST_LOOKAHEAD, _FIRST_LOOKAHEAD = 16, 128
 _GOLDEN_RATIO = 0.618
 """Steps of this share of a list visit all its parts about evenly."""
+_SHOWN_IN_SLOT = 0.8
+"""The share of the back-off that is set as the download slot's delay. With all of it, requests that
+were in the slot at a cut would form a lasting queue, which evens out the gaps that we leave."""
 _REFUSING = 1.0
 """Seconds without a refusal after which the requests that waited for a server are all gone."""
 
@@ -98,13 +101,13 @@ class Servers:
         self.advance(server)
         return server
 
-    def interval_of(self, host: str) -> float:
-        """The back-off to set as the delay of the host's download slot, for AutoThrottle to see.
+    def slot_delay(self, host: str) -> float:
+        """The delay that shows the back-off in the host's download slot, for AutoThrottle to see.
 
         A slot serves all the ports of a host, so this is 0 once a second port has been used.
         """
         server = self._only_port.get(host)
-        return server.backoff.interval if server else 0.0
+        return _SHOWN_IN_SLOT * server.backoff.interval if server else 0.0
 
     def lookahead(self, server: Server) -> int:
         """How many of its requests may be out of their queues. It grows with each probe."""
