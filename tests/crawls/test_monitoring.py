@@ -18,6 +18,7 @@ from .test_pacing import hours
 
 IMPATIENT = {"REP_OVERLOAD_WAIT": 1, "REP_UNREACHABLE_WAIT": 0}
 DOWN = Reply("", 503)
+RESET_ERROR = "ConnectionResetError" if REACTOR == "none" else "ConnectionLost"
 WORDPRESS = "Disallow: /wp-admin/; Allow: /wp-admin/admin-ajax.php"
 
 
@@ -76,7 +77,7 @@ class NoErrback(Probe):
 
 
 @pytest.mark.parametrize(
-    ("reply", "error"), [(DOWN, "ConnectionError"), (Reply(reset=True), "ConnectionLost")]
+    ("reply", "error"), [(DOWN, "ConnectionError"), (Reply(reset=True), RESET_ERROR)]
 )
 def test_scrapy_logs_an_overloaded_request_that_nobody_handles(serve, reply, error):
     settings = IMPATIENT | {"REP_OUTAGE_AS_ERROR": True, "RETRY_TIMES": 50}
