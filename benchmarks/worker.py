@@ -147,6 +147,9 @@ class Local:
     FILE = plain_file(10) + b"Crawl-delay: 0.001\n"
 
 
+LOCAL = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.worker.Local": 950}}
+
+
 class Origins(Bench):
     name = "origins"
     marks: list[int]
@@ -168,11 +171,15 @@ class Origins(Bench):
 
 
 class Queue(Bench):
+    """Visits each host first, since the queue lets few requests out to hosts with unknown rules."""
+
     name = "queue"
     slot: str | None
 
     async def start(self) -> AsyncIterator[Request]:
         engine: Any = self.crawler.engine
+        for host in range(10_000):
+            await engine.download_async(Request(f"http://site{host}.invalid/"))
         scheduler = engine._slot.scheduler
         for number in range(30_000):
             url = f"http://site{number % 10_000}.invalid/{number}"
