@@ -66,21 +66,26 @@ def simulated_hosts() -> None:
         )
 
 
-def _free_site(port: int, folder: str, hosts: int) -> dict[str, Any]:
+def _free_site(settings: dict[str, Any], port: int, folder: str, hosts: int) -> dict[str, Any]:
     """Both crawls run on one core at one time, so that the machine's mood is the same for both."""
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     arguments = {"free": f"http://{FREE}:{port}", "port": port, "folder": folder}
-    return run("beside", ADD_ON, one_core, hosts=hosts, pages=6000, **arguments)
+    return run("beside", settings, one_core, hosts=hosts, pages=6000, **arguments)
+
+
+def _share_kept(settings: dict[str, Any]) -> float:
+    with serving() as (port, _), TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        alone, beside = pool.map(partial(_free_site, settings, port, folder), (0, 10_000))
+    print(f"status() takes {beside['status'] * 1000:.0f} ms with 10,000 hosts", flush=True)
+    return float(alone["cpu"] / beside["cpu"])
 
 
 def beside_waiting_hosts() -> None:
-    shares = []
-    for _ in range(ROUNDS):
-        with serving() as (port, _), TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-            alone, beside = pool.map(partial(_free_site, port, folder), (0, 10_000))
-        shares.append(alone["cpu"] / beside["cpu"])
-        print(f"status() takes {beside['status'] * 1000:.0f} ms with 10,000 hosts", flush=True)
-    print(
-        f"Beside 10,000 hosts that wait out a delay, a free site keeps {median(shares):.0%} of its"
-        f" pages a CPU second ({', '.join(f'{share:.0%}' for share in shares)})"
-    )
+    for freezes in (False, True):
+        shares = [_share_kept({**ADD_ON, "REP_GC_FREEZE": freezes}) for _ in range(ROUNDS)]
+        print(
+            f"Beside 10,000 hosts that wait out a delay, with REP_GC_FREEZE = {freezes}, a free"
+            f" site keeps {median(shares):.0%} of its pages a CPU second"
+            f" ({', '.join(f'{share:.0%}' for share in shares)})",
+            flush=True,
+        )
