@@ -1,8 +1,8 @@
 """Keeps what thousands of origins hold out of most of Python's garbage collections.
 
-Scrapy causes a full collection every hundred pages or so. Each would walk some 40 objects for every
-waiting host, and take a third of the CPU beside 10,000 of them. So those that outlive a collection
-are frozen. A frozen object is still freed with its last reference; only a cycle that has one in it
+A full collection walks nearly 200 objects for every waiting host, most of them Scrapy's, and beside
+10,000 hosts the collections take a quarter of the CPU. So the objects that outlive a collection are
+frozen. A frozen object is still freed with its last reference; only a cycle that has one in it
 waits for the next thaw.
 """
 
