@@ -67,13 +67,14 @@ def simulated_hosts() -> None:
 
 
 def _free_site(settings: dict[str, Any], port: int, folder: str, hosts: int) -> dict[str, Any]:
-    """Both crawls run on one core at one time, so that the machine's mood is the same for both."""
+    """Both crawls run on one core at one time, so that other load slows them equally."""
     one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     arguments = {"free": f"http://{FREE}:{port}", "port": port, "folder": folder}
     return run("beside", settings, one_core, hosts=hosts, pages=6000, **arguments)
 
 
-def _share_kept(settings: dict[str, Any]) -> float:
+def _share_of_speed_kept(settings: dict[str, Any]) -> float:
+    """The free site's speed beside 10,000 waiting hosts, as a share of its speed alone."""
     with serving() as (port, _), TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
         alone, beside = pool.map(partial(_free_site, settings, port, folder), (0, 10_000))
     print(f"status() takes {beside['status'] * 1000:.0f} ms with 10,000 hosts", flush=True)
@@ -82,7 +83,7 @@ def _share_kept(settings: dict[str, Any]) -> float:
 
 def beside_waiting_hosts() -> None:
     for freezes in (False, True):
-        shares = [_share_kept({**ADD_ON, "REP_GC_FREEZE": freezes}) for _ in range(ROUNDS)]
+        shares = [_share_of_speed_kept({**ADD_ON, "REP_GC_FREEZE": freezes}) for _ in range(ROUNDS)]
         print(
             f"Beside 10,000 hosts that wait out a delay, with REP_GC_FREEZE = {freezes}, a free"
             f" site keeps {median(shares):.0%} of its pages a CPU second"

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from .server import FREE, serving
-from .worker import ADD_ON, LOCAL, run
+from .worker import ADD_ON, NO_NETWORK, run
 
 SETUPS: dict[str, dict[str, Any]] = {
     "no robots handling": {},
@@ -52,7 +52,7 @@ def cpu_per_page() -> None:
 def memory_over_origins() -> None:
     print(f"{'MB after origins:':20}" + "".join(f"{mark:>9,}" for mark in MARKS))
     for name in ("scrapy-rep", "Scrapy's middleware"):
-        settings = {**SETUPS[name], **LOCAL}
+        settings = {**SETUPS[name], **NO_NETWORK}
         settings["CONCURRENT_ITEMS"] = 1  # only to get there sooner
         sizes = run("origins", settings, marks=MARKS)
         print(f"{name:20}" + "".join(f"{sizes[str(mark)] / 1e6:9.0f}" for mark in MARKS))

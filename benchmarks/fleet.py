@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from .server import FREE, SLOW, local_redis, serving
-from .worker import ADD_ON, LOCAL, run
+from .worker import ADD_ON, NO_NETWORK, run
 
 SECONDS, LATENCY = 30, 0.1
 BESIDE_SITES = 100
@@ -71,7 +71,9 @@ def pop_cost() -> None:
     sizes = ((OURS, 100, 30_000), (OURS, 100_000, 10**6), (THEIRS, 100_000, 10**6))
     for queue, hosts, requests in sizes:
         with local_redis() as url:
-            found = run("pops", {**LOCAL, **_settings(url, queue)}, hosts=hosts, requests=requests)
+            found = run(
+                "pops", {**NO_NETWORK, **_settings(url, queue)}, hosts=hosts, requests=requests
+            )
         print(
             f"{queue:34}{hosts:8,} hosts,{requests:10,} requests: {found['seconds'] * 1e6:.0f} us a"
             f" pop, {found['bytes'] / 1e6:.0f} MB in the worker",

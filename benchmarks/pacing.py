@@ -5,7 +5,7 @@ from statistics import mean, median
 from typing import Any
 
 from .server import FREE, SLOW, serving
-from .worker import ADD_ON, LOCAL, run
+from .worker import ADD_ON, NO_NETWORK, run
 
 # At the first the crawl waits for the server, as on the web. At the second the CPU is the limit.
 LATENCIES = (0.1, 0.0)
@@ -56,7 +56,8 @@ def _compare(latency: float) -> None:
 def queue_cost() -> None:
     for slot, words in ((None, "a slot each"), ("shared", "all in one slot")):
         ours, theirs = (
-            run("queue", {**LOCAL, **settings}, slot=slot)["seconds"] for settings in (ADD_ON, {})
+            run("queue", {**NO_NETWORK, **settings}, slot=slot)["seconds"]
+            for settings in (ADD_ON, {})
         )
         print(
             f"The next request, with 10,000 hosts queued, {words}: {ours * 1e6:.0f} us, against"

@@ -147,7 +147,7 @@ class Local:
     FILE = plain_file(10) + b"Crawl-delay: 0.001\n"
 
 
-LOCAL = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.worker.Local": 950}}
+NO_NETWORK = {"DOWNLOADER_MIDDLEWARES": {"benchmarks.worker.Local": 950}}
 
 
 class Origins(Bench):
@@ -171,7 +171,11 @@ class Origins(Bench):
 
 
 class Queue(Bench):
-    """Visits each host first, since the queue lets few requests out to hosts with unknown rules."""
+    """Times how long the scheduler takes to give its next request, with 10,000 hosts queued.
+
+    It visits each host first, because ``RepPriorityQueue`` holds requests back while many fetches
+    of robots.txt are open.
+    """
 
     name = "queue"
     slot: str | None
