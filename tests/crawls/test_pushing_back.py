@@ -52,8 +52,9 @@ def test_three_workers_stay_under_one_limit(serve, store):
     ids=["503", "502 by hand", "cut short"],
 )
 def test_an_outage_gets_few_requests_and_costs_no_page(serve, trouble, way):
+    """The bound is for eight at a time. All those in flight as the outage begins fail with it."""
     site = serve(page=down_for(4, trouble, after=10))
-    assert len(crawl(site.urls(60), way).pages) == 60
+    assert len(crawl(site.urls(60), {**way, **EIGHT}).pages) == 60
     assert 0 < len(site.pages) - 60 <= 20
 
 
