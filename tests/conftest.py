@@ -47,6 +47,18 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def fleet(store):
+    """The settings of a worker that crawls from a queue in *store*."""
+    return {
+        "REDIS_URL": store.url,
+        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
+        "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
+        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
+        "SCHEDULER_PERSIST": True,
+    }
+
+
+@pytest.fixture
 def chromium():
     found = shutil.which("chromium") or shutil.which("chromium-browser")
     return needs("chromium", found, "apt-get install chromium")

@@ -1,17 +1,15 @@
 """What the first release stored, written here by its own code from the project's history."""
 
-import io
 import json
-import subprocess
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from scrapy_rep.audit.checker import TrailChecker
 
-from ..conftest import needs
-from ..crawling import ROOT, Probe, crawl, scrapy_command
+from ..crawling import Probe, crawl, scrapy_command
+from ..releases import check_out, crawl_with
 from ..servers import Reply, gaps, robots, wait_until
 
 RELEASE = "8d74718"
@@ -36,21 +34,7 @@ class Old(scrapy.Spider):
 
 @pytest.fixture
 def released(tmp_path):
-    git = subprocess.run(["git", "archive", RELEASE, "scrapy_rep"], cwd=ROOT, capture_output=True)
-    needs(f"commit {RELEASE}", git.stdout, "clone the project with its history")
-    folder = tmp_path / "release"
-    with tarfile.open(fileobj=io.BytesIO(git.stdout)) as archive:
-        archive.extractall(folder, filter="data")
-    (folder / "old.py").write_text(SPIDER)
-
-    def run(urls, settings):
-        settings = {"ADDONS": '{"scrapy_rep.Addon": 100}', "TELNETCONSOLE_ENABLED": 0, **settings}
-        settings["REMOTE_CONTROL_ENABLED"] = 0
-        options = [f"-aurls={json.dumps(urls)}", *(f"-s{k}={v}" for k, v in settings.items())]
-        done = scrapy_command("runspider", "old.py", *options, cwd=folder, text=True)
-        assert "ERROR" not in done.stderr, done.stderr
-
-    return run
+    return partial(crawl_with, check_out(RELEASE, tmp_path, SPIDER))
 
 
 @pytest.mark.parametrize("queue", ["scrapy_rep.RepPriorityQueue", None])

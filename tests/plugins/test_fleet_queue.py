@@ -33,17 +33,6 @@ KEY = "probe:requests"
 OURS = KEY + ":rep:v1:"
 
 
-@pytest.fixture
-def fleet(store):
-    return {
-        "REDIS_URL": store.url,
-        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-        "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
-        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-        "SCHEDULER_PERSIST": True,
-    }
-
-
 def feed(store, requests, kind=scrapy_rep.RepRedisQueue):
     """As a script outside any crawl would."""
     spider = Probe()

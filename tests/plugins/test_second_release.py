@@ -3,22 +3,21 @@
 Only the public interface is used, of that release and of this one.
 """
 
-import io
 import json
 import shutil
 import subprocess
 import sys
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import scrapy_rep
 
-from ..conftest import needs
-from ..crawling import ROOT, Probe, crawl, scrapy_command
+from ..crawling import Probe, crawl, scrapy_command
 from ..crawls.test_marks import meta
 from ..crawls.test_opt_outs import FOOT, LONE_OBJECT, TDMREP, sends
+from ..releases import check_out, crawl_with
 from ..servers import Reply, gaps, robots, wait_until
 from ..trails import forge, in_order, problems, read
 
@@ -79,39 +78,13 @@ class Keeping(Probe):
 
 @pytest.fixture
 def release(tmp_path):
-    git = subprocess.run(["git", "archive", RELEASE, "scrapy_rep"], cwd=ROOT, capture_output=True)
-    needs(f"commit {RELEASE}", git.stdout, "clone the project with its history")
-    folder = tmp_path / "release"
-    with tarfile.open(fileobj=io.BytesIO(git.stdout)) as archive:
-        archive.extractall(folder, filter="data")
-    (folder / "old.py").write_text(SPIDER)
-    return folder
+    return check_out(RELEASE, tmp_path, SPIDER)
 
 
 @pytest.fixture
 def released(release):
     """Crawls with the old code, and returns the URLs that reached its callback."""
-
-    def run(urls, settings):
-        settings = {"ADDONS": '{"scrapy_rep.Addon": 100}', "TELNETCONSOLE_ENABLED": 0, **settings}
-        settings["REMOTE_CONTROL_ENABLED"] = 0
-        options = [f"-aurls={json.dumps(urls)}", *(f"-s{k}={v}" for k, v in settings.items())]
-        done = scrapy_command("runspider", "old.py", *options, cwd=release, text=True)
-        assert done.returncode == 0 and "ERROR" not in done.stderr, done.stderr
-        return sorted(done.stdout.split())
-
-    return run
-
-
-@pytest.fixture
-def fleet(store):
-    return {
-        "REDIS_URL": store.url,
-        "SCHEDULER": "scrapy_redis.scheduler.Scheduler",
-        "SCHEDULER_QUEUE_CLASS": "scrapy_rep.RepRedisQueue",
-        "DUPEFILTER_CLASS": "scrapy_redis.dupefilter.RFPDupeFilter",
-        "SCHEDULER_PERSIST": True,
-    }
+    return partial(crawl_with, release)
 
 
 def json_lines(*args):

@@ -17,10 +17,7 @@ from scrapy_rep.sharing.interface import Unavailable
 from ..crawling import ROOT, Crawl, crawl
 from ..crawls.test_fleet import Distributed
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, wait_until
-from . import test_fleet_queue
 from .test_fleet_queue import OURS, Following, feed, links
-
-fleet = test_fleet_queue.fleet
 
 
 @pytest.mark.parametrize("role", ["sharing", "history"])
