@@ -64,6 +64,8 @@ class Origins:
         """Their robots.txt is not in, and was wanted less than ``START_SECONDS`` seconds ago.
         They are names, as an origin has no record between leaving its queue and getting a ticket.
         """
+        self._is_crawl_starting = True
+        """No origin has got past starting yet."""
 
     def use(self, name: str, host: str) -> Origin:
         origin = self.by_name.get(name) or self.by_name.setdefault(name, Origin(name, host))
@@ -88,7 +90,10 @@ class Origins:
         assert ticket.origin
         ticket.origin.is_open = False
         # With one request at a time, letting another go meanwhile would change the crawl's order.
-        is_brief = ticket.origin_name in self._starting and self._environment.concurrency() == 1
+        # At the crawl's start it would empty a queue that is not ours, which other workers may
+        # share. They would then find nothing to do, and close.
+        holds_others = self._is_crawl_starting or self._environment.concurrency() == 1
+        is_brief = holds_others and ticket.origin_name in self._starting
         self._waiting.join(ticket, ticket.origin, is_brief)
         self._waiting.set_cause(ticket.origin, Cause.ROBOTS_TXT)
 
@@ -133,6 +138,7 @@ class Origins:
     def _stop_starting(self, name: str) -> None:
         if name in self._starting:
             self._starting.remove(name)
+            self._is_crawl_starting = False
             for ticket in list(self.by_name[name].tickets if name in self.by_name else ()):
                 self._waiting.park(ticket)
             self._environment.wake_engine()

@@ -5,7 +5,10 @@ import time
 
 import pytest
 from scrapy import Request
+from scrapy_redis.queue import PriorityQueue
 from scrapy_redis.spiders import RedisSpider
+
+from scrapy_rep.pacing import origins
 
 from ..crawling import Crawl, Probe, crawl
 from ..servers import PASSWORD, RedisServer, Reply, free_port, gaps, robots, wait_until
@@ -183,6 +186,32 @@ def test_scrapy_redis_with_two_workers_fetches_each_clean_page(serve, store):
     assert site.robots_fetches == 1
     assert min(gaps(site)) >= 0.2
     assert all(result.stats["rep/slowed"] for result in results)
+
+
+class Starting(Probe):
+    """However slow the machine is, robots.txt comes within the time that a start may take."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        origins.START_SECONDS = 60
+
+
+@pytest.mark.parametrize("way", [{}, {"ADDONS": {}, "ROBOTSTXT_OBEY": True}], ids=["ours", "plain"])
+def test_a_worker_that_starts_leaves_scrapy_rediss_queue_to_the_others(serve, store, fleet, way):
+    site, left = serve(), []
+
+    def slowly(hit):
+        time.sleep(0.5)
+        left.append(store.client.zcard("probe:requests"))
+        return Reply(robots("Disallow:"))
+
+    site.routes["/robots.txt"] = slowly
+    producer = PriorityQueue(store.client, spider := Probe(), "probe:requests")
+    for url in site.urls(40):
+        producer.push(spider.request(url))
+    queue = {"SCHEDULER_QUEUE_CLASS": "scrapy_redis.queue.PriorityQueue"}
+    result = crawl([], {**fleet, **queue, **way, "CONCURRENT_REQUESTS": 8}, Starting)
+    assert (left, len(result.pages)) == ([32], 40)
 
 
 def test_a_copy_that_another_worker_cut_shorter_is_a_miss(serve, store):
