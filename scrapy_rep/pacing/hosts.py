@@ -245,6 +245,7 @@ class Hosts:
         if (at := self.peers.turn_at(host, now)) > now:
             return at
         if host.floor:
+            self._waiting.borrow_place(ticket, self.by_name)
             host.turn, host.turn_at = self._waiting.wake(ticket), now
         else:  # it was only paused
             self._waiting.wake_all(host)

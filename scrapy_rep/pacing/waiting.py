@@ -5,7 +5,7 @@ get one again before it goes on.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import Enum
 from heapq import heappop, heappush
 from itertools import count
@@ -169,6 +169,10 @@ class Waiting:
         del self._with_place[ticket]
         ticket.is_parked, self.parked = True, self.parked + 1
 
+    def _grant_place(self, ticket: Ticket) -> None:
+        self._with_place[ticket] = None
+        ticket.is_parked, self.parked = False, self.parked - 1
+
     def park_unsent(self, host: str) -> None:
         """For the requests in a download slot, behind one that waits at the wire."""
         for ticket in [it for it in self._with_place if it.host == host and it.is_admitted]:
@@ -180,6 +184,25 @@ class Waiting:
         self._leave_line(ticket, ticket.line)
         self.ask_place(ticket)
         return ticket
+
+    def borrow_place(self, ticket: Ticket, paced_hosts: Container[str]) -> None:
+        """For a request whose turn has come, since a wait for a place would lengthen its gap.
+
+        Where all places are taken, it gets that of a request which only queues in the download slot
+        of an ordinary host. That request gets the next free place, before the engine adds another.
+        """
+        # Media downloads can take the number above the limit, and then there is no place to lend.
+        is_full = len(self._with_place) == (self._environment.concurrency() or inf)
+        if ticket.is_own or not (ticket.is_parked and is_full):
+            return
+        for lender in reversed(self._with_place):
+            is_queued = lender.is_admitted and not lender.is_at_wire
+            if is_queued and not lender.keeps_place and lender.host not in paced_hosts:
+                self._revoke_place(lender)
+                self._grant_place(ticket)
+                lender.resume = bool
+                self._wanting_place.setdefault(lender.host, deque()).appendleft(lender)
+                return
 
     def wake_all(self, line: Line) -> None:
         while line.tickets:
@@ -239,8 +262,7 @@ class Waiting:
             if tickets:
                 self._wanting_place[host] = tickets
             if ticket.is_parked:  # or it has been cancelled meanwhile
-                ticket.is_parked, self.parked = False, self.parked - 1
-                self._with_place[ticket] = None
+                self._grant_place(ticket)
                 self.ask_place(ticket)
         if self._wanting_place and not self._is_checking:
             self._is_checking = True

@@ -8,7 +8,7 @@ from scrapy.exceptions import CloseSpider
 from scrapy_rep import middleware
 
 from ..crawling import BY_HAND, Probe, crawl
-from ..servers import Reply, gaps, robots
+from ..servers import Reply, gaps, robots, wait_until
 from .test_pacing import OTHER_QUEUE, AllAtOnce, Stopper, hours
 
 IN_ORDER = {**OTHER_QUEUE, "SCHEDULER_MEMORY_QUEUE": "scrapy.squeues.FifoMemoryQueue"}
@@ -31,6 +31,31 @@ def test_a_long_pause_takes_no_places_from_other_hosts(serve, settings):
     settings = {**settings, "CONCURRENT_REQUESTS": 4, "DOWNLOAD_SLOTS": slots}
     result = crawl(busy.urls(20) + free.urls(10), settings, Stopper, enough=10)
     assert (len(busy.pages), len(result.pages), result.errors) == (1, 10, [])
+
+
+class Crowding(AllAtOnce):
+    def parse(self, response):
+        super().parse(response)
+        slot = self.crawler.engine.downloader.slots.get("crowded.test")
+        self.notes.append(len(slot.active) if slot else 0)
+        if len(self.pages) == len(self.requests):
+            raise CloseSpider
+        return map(self.request, self.later) if len(self.pages) == 1 else []
+
+
+def test_a_hosts_turn_does_not_wait_for_requests_that_only_queue_in_a_slot(serve):
+    def once_the_slow_site_is_done(hit):
+        wait_until(lambda: len(slow.pages) == 8)
+        return Reply()
+
+    slow = serve("Crawl-delay: 0.3")
+    crowded = serve(host="crowded.test", page=once_the_slow_site_is_done)
+    slots = {"crowded.test": {"concurrency": 1, "delay": 0.01}}
+    settings = {**IN_ORDER, "CONCURRENT_REQUESTS": 4, "DOWNLOAD_SLOTS": slots, "RETRY_TIMES": 0}
+    result = crawl(slow.urls(8), settings, Crowding, later=crowded.urls(20))
+    assert (len(slow.pages), result.errors) == (8, [])
+    assert min(gaps(slow)) >= 0.3
+    assert max(result.notes[:8]) <= 4  # lending a place does not make the slot's queue grow
 
 
 def counting_open_requests():
