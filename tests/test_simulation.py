@@ -9,6 +9,7 @@ from scrapy_rep.pacing import gaps
 from scrapy_rep.pacing.hosts import Hosts
 from scrapy_rep.pacing.pacer import Pacer
 from scrapy_rep.pacing.waiting import Ticket, Waiting
+from scrapy_rep.sharing.interface import Release, Take
 from scrapy_rep.sharing.peers import StorePeers
 from simulation.link import Link
 from simulation.scenarios import anything, broad, crawl, finish
@@ -83,6 +84,43 @@ def test_a_late_request_to_a_server_slower_than_its_delay_keeps_its_turn():
         workers[number % 2].add(Page(server))
     finish(world)
     assert 1 <= min(server.gaps) < 4.5 < max(server.gaps)
+
+
+def test_a_lease_that_is_granted_as_a_stall_begins_lasts_until_it_is_used():
+    world = World(0, [server := Server("a", (3.0,))], 0.05)
+    stalled, other = Worker(world), Worker(world)
+
+    def steps():
+        stalled.add(Page(server))
+        other.add(Page(server))
+        yield 20
+        stalled.add(Page(server))
+        yield 0.02  # it has asked for the lease, and the answer is on its way
+        stalled.stall(8)
+        yield 7
+        other.add(Page(server))
+
+    world.clock.spawn(steps())
+    world.upset_until, world.pages = 40, 4
+    finish(world)
+    assert min(server.gaps) >= 3
+
+
+def test_a_lease_that_another_worker_has_taken_over_is_no_longer_renewed():
+    """The whole process was suspended, so its lease lapsed."""
+    world = World(0, [], 0.005)
+    hosts, clock = Worker(world).pacer.hosts, world.clock
+    hosts.set_floor("a", "http://a", "*", 1.0, None)
+    host = hosts.by_name["a"]
+    host.turn = Ticket("a", "http://a")
+    hosts.peers.turn_at(host, clock.now)
+    clock.run_until(4.1)
+    world.store.apply("worker 1", [Release("turn:a")])
+    world.store.apply("other", [Take("turn:a", 1)])
+    hosts.peers._link.renewed_at, host.turn = 0, None
+    hosts.peers.turn_at(host, clock.now)
+    clock.run_until(10)
+    assert world.store.apply("other", [Take("turn:a", 1)]) == [0]
 
 
 def test_another_workers_pause_counts_though_it_is_barely_longer_than_our_own():

@@ -100,7 +100,7 @@ class Link:
             _deliver(batch, [Unavailable] * len(batch), 0)
 
     def hold(self, key: str, seconds: float) -> None:
-        """Keep renewing a lease that has been taken."""
+        """Keep renewing a lease until it is released. Another worker's lease is left alone."""
         self._held[key] = seconds
 
     def release(self, key: str, seconds: float = 0.0) -> None:

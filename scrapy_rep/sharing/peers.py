@@ -83,6 +83,8 @@ class StorePeers(Peers):
         if not lease or self._has_lapsed(lease, now):
             lease = self._leases[host] = _Lease(_State.ASKED, now)
             take = Take(_key(host), self._link.lease_seconds + host.floor, host.host)
+            # It is renewed from now on, as the event loop may be blocked when the answer comes.
+            self._link.hold(take.key, take.seconds)
             self._asking = host  # the store of a process answers at once
             self._link.send(take, partial(self._answered, host, lease))
             self._asking = None
@@ -100,9 +102,9 @@ class StorePeers(Peers):
             # Whoever has the lease leaves about a delay behind, so there is time to look again.
             wait = max(host.floor / 4, _MIN_POLL) if wait == IN_USE else wait
             lease.state, lease.at = _State.REFUSED, self._now() + min(wait, LEASE)
+            self._link.release(_key(host))
         else:
             lease.state = _State.GRANTED
-            self._link.hold(_key(host), self._link.lease_seconds + host.floor)
         if self._asking is not host:
             self._hosts.advance(host)
 
