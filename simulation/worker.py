@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from math import inf
 
-from scrapy_rep.pacing.origins import Origin
+from scrapy_rep.pacing.origins import START_SECONDS, Origin
 from scrapy_rep.pacing.pacer import Pacer
 from scrapy_rep.pacing.servers import Overload
 from scrapy_rep.pacing.waiting import Ticket
@@ -181,6 +181,9 @@ class Worker(Loop):
             ending = yield partial(self._enqueue, slot, ticket)
         except Cancelled:
             slot.active -= 1
+            # It may have had the host's turn, which no other worker could use meanwhile.
+            server = ticket.server
+            server.quiet_since = max(server.quiet_since, self.clock.now - server.delay)
             raise
         slot.active -= 1
         return ending
@@ -311,6 +314,9 @@ class Worker(Loop):
         assert not is_page or not (page.is_banned or server.opens_at > self.clock.now)
         free_at = [self._free_at.get(key, -inf) for key in (None, page.origin, ticket.host)]
         is_full = len(self.active) >= self._concurrency
+        if ticket.is_scheduled:
+            # The queue starts no new origin for a moment when the cache first fills.
+            free_at.append(self.pacer.origins._starts_from + 0.1 * START_SECONDS)
         could_go_at = max(page.queued_at, server.opens_at, *free_at)
         is_timed = is_page and not (is_full or ticket.is_cancelled)
         self.world.check_send(server, self, could_go_at if is_timed else inf)
