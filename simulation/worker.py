@@ -69,11 +69,12 @@ class Worker(Loop):
         if self.world.store_is_up():
             peers.pauses_read(self.world.store.snoozes_at_start())
 
-        def beat() -> None:
-            self.later(BEAT, beat)
-            peers.beat()
+        def beats() -> Process:
+            while True:
+                yield BEAT
+                peers.beat()
 
-        self.later(BEAT, beat)
+        self.clock.spawn(beats(), self)
         return peers
 
     def stall(self, seconds: float) -> None:

@@ -13,6 +13,7 @@ from scrapy.utils.project import data_path
 import scrapy_rep
 
 from ..compat.engine import has_scrapys_scheduler
+from ..lifetime import Lifetime
 from ..pacing.hosts import Host
 from ..pacing.servers import Overload
 from ..policy.targets import GROUP, Target
@@ -36,6 +37,8 @@ class Sharing:
     def __init__(self, run: "Runtime", store: Store, folder: Store | None = None) -> None:
         """*folder* keeps the history of robots.txt, and may be the store that does the sharing."""
         self._run = run
+        self._until_closed = Lifetime()
+        """A closing crawl still sends what its download slots hold, so it must hear of pauses."""
         self.link = Link(store, run.lifetime, run.report, _IF_LOST)
         history = self.link if folder is store else None
         if folder and not history:
@@ -52,7 +55,7 @@ class Sharing:
         """A pause from an earlier run must be known before the first request."""
         self.link.start()
         self.peers.pauses_read(self.link.snoozes_at_start())
-        self._run.lifetime.every(BEAT, self.peers.beat)
+        self._until_closed.every(BEAT, self.peers.beat)
 
     def _max_wait_of(self, host: str) -> tuple[float, bool] | None:
         policies, name = self._run.policies, host.removeprefix(GROUP)
@@ -67,6 +70,7 @@ class Sharing:
 
     async def _close(self) -> None:
         self._run.start_closing()
+        self._until_closed.close()
         for link in self._links:
             await link.close()
 

@@ -12,6 +12,7 @@ from statistics import median
 
 import pytest
 from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
 
 import scrapy_rep
 from scrapy_rep.sharing import database
@@ -83,6 +84,35 @@ def test_a_crawl_does_not_end_before_its_last_pause_is_stored(serve, tmp_path):
     crawl([site.url("/next")], settings)
     assert site.pages == ["/busy", "/next"]
     assert site.hits[-1].time - site.hits[1].time >= 3
+
+
+class ClosesAtItsFirstPage(Probe):
+    def parse(self, response):
+        raise CloseSpider
+
+
+def test_a_closing_crawl_still_hears_of_another_crawls_pause(serve, lasting):
+    """A request is still queued in its download slot, behind one whose reply is slow."""
+    is_paused = threading.Event()
+
+    def slowly(hit):
+        is_paused.wait(60)
+        return Reply(delay=2)
+
+    def once_the_site_is_busy(hit):
+        wait_until(lambda: site.pages)
+        return Reply(delay=0.5)
+
+    site = serve(routes={"/busy": Reply("", 429, {"Retry-After": "60"})}, page=slowly)
+    other = serve(host="other.test", page=once_the_site_is_busy)
+    settings = {**lasting, "CONCURRENT_REQUESTS_PER_DOMAIN": 1, "RETRY_ENABLED": False}
+    closing = Crawl([*site.urls(2), other.url("/")], settings, ClosesAtItsFirstPage)
+    wait_until(lambda: site.pages and other.pages)
+    time.sleep(1)
+    crawl([site.url("/busy")], settings)
+    is_paused.set()
+    assert closing.result().stats["finish_reason"] == "cancelled"
+    assert site.pages[1:] == ["/busy"]
 
 
 def test_the_next_run_starts_at_the_pace_that_the_last_one_found(serve, folder):
