@@ -167,6 +167,8 @@ class RequestHooks:
             if self._tickets.get(request) is ticket:
                 del self._tickets[request]
             self._release(ticket)
+            if ticket.holders:
+                self._pacer.waiting.cancel(ticket)
 
     async def _download(
         self, ticket: RequestTicket, download: Download, request: Request

@@ -194,6 +194,8 @@ class Worker(Loop):
             self._free_at[None] = self.clock.now
         del self.active[ticket]
         self._release(ticket)
+        if ticket.holders:
+            self.pacer.waiting.cancel(ticket)
         self.wake_engine()
 
     def _release(self, ticket: _Ticket) -> None:

@@ -151,6 +151,11 @@ class Waiting:
         if self._wanting_place:
             self._give_places()
 
+    def cancel(self, ticket: Ticket) -> None:
+        """Scrapy goes on with a download that is cancelled at the wire, but no longer counts it."""
+        self.exit(ticket)
+        ticket.resume()  # if it was waiting, it asks again
+
     def join(self, ticket: Ticket, line: Line, is_brief: bool = False) -> None:
         """The ticket gives up its place, unless the wait *is_brief*."""
         ticket.line, ticket.is_waiting = line, True

@@ -21,6 +21,7 @@ from ..twin import (
     WatcherAfter,
     WatcherBefore,
 )
+from .test_waiting import counting_open_requests
 
 FREE = "Disallow: /private"
 
@@ -72,6 +73,29 @@ def test_a_download_cancelled_during_a_pause_does_not_block_its_host(serve, star
     )
     assert result.notes == ["cancelled"]
     assert result.urls == [site.url("/first"), *site.urls(2)]
+
+
+class GivesUpAndGoesElsewhere(GivesUpOnADownload):
+    def go_on(self):
+        return list(map(self.request, self.elsewhere)) if len(self.pages) == 1 else []
+
+
+@pytest.mark.skipif(REACTOR == "select", reason="asyncio.wait_for needs an asyncio event loop")
+def test_a_download_cancelled_during_a_pause_does_not_raise_the_concurrency(serve):
+    page, counts = counting_open_requests()
+    site = serve(FREE, {"/pausing": Reply("", 429, {"Retry-After": "10"}, delay=0.2)})
+    others = [serve(FREE, host=f"{name}.test", page=page) for name in "abcd"]
+    result = crawl(
+        [site.url("/first")],
+        {"CONCURRENT_REQUESTS": 2, "CONCURRENT_REQUESTS_PER_DOMAIN": 1, "RETRY_ENABLED": False},
+        GivesUpAndGoesElsewhere,
+        pausing_url=site.url("/pausing"),
+        cancelled_url=site.url("/cancelled"),
+        starts_in_the_pause=False,
+        elsewhere=[url for other in others for url in other.urls(5)],
+    )
+    assert (result.notes, len(result.pages)) == (["cancelled"], 21)
+    assert max(counts) <= 2
 
 
 @pytest.mark.parametrize(
