@@ -38,7 +38,7 @@ READS_CREDENTIALS_FROM_META = hasattr(scrapy.settings.default_settings, "HTTPAUT
 TIMED_SIGNALS = ("scheduler_empty", "spider_idle", "bytes_received")
 # Left out: these stats measure time or memory.
 TIMED_STATS = ("start_time", "finish_time", "elapsed_time", "memusage/")
-TIMED_STATS += ("items_per_minute", "responses_per_minute")
+TIMED_STATS += ("items_per_minute", "responses_per_minute", "request_backout_seconds/")
 # Left out: the add-on has stats and log lines of its own. ERROR lines are counted separately.
 OWN_STATS = ("rep/", "log_count/")
 # Left out: sizes that include robots.txt, since the add-on's fetch has headers of its own.
