@@ -10,6 +10,9 @@ from scrapy_rep.sharing.memory import MemoryStore
 
 from .clock import Clock, Resume
 
+_ROUNDING = 1e-9
+"""Seconds by which two sums of the same floating-point times can differ."""
+
 
 class Answer(NamedTuple):
     status: int
@@ -125,7 +128,8 @@ class World:
         for visit, (told_at, until) in server.pauses.items():
             could_hear = now > max(told_at, self.stalled_until) + 1 and self.store_was_up(told_at)
             has_heard = visit.worker is worker or could_hear
-            assert now >= until or not has_heard, f"{server.name}: a pause was cut short"
+            is_over = now >= until - _ROUNDING
+            assert is_over or not has_heard, f"{server.name}: a pause was cut short"
         if (self.backs_off and server.has_refused) or not self.store_was_up(now - server.delay):
             return
         in_flight = server.last and server.last[1].answered_at == inf
@@ -143,6 +147,6 @@ class World:
             else:
                 counts = last.knew_delay and self.store_was_up(last.sent_at)
             if counts:
-                server.gaps.append(now - at)
-                assert now - at >= server.delay - 1e-9, f"{server.name}: a gap of {now - at:.3f} s"
+                server.gaps.append(gap := now - at)
+                assert gap >= server.delay - _ROUNDING, f"{server.name}: a gap of {gap:.3f} s"
         server.last = now, visit
