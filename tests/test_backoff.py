@@ -50,6 +50,13 @@ def test_random_failures_cost_little_time_and_no_more_pages(share, reply, option
         assert ours.lost <= plain.lost, seed
 
 
+@pytest.mark.parametrize(("seed", "reply"), [(82, 0.3), (97, 0.3), (33, 1), (145, 0.05)])
+def test_last_attempts_that_fail_by_chance_do_not_slow_the_end_of_a_crawl(seed, reply):
+    """With these seeds, a cut comes when only last attempts are left, and several of them fail."""
+    ours, plain = flaky(0.3, seed, reply, 500)
+    assert ours.seconds <= 4 * plain.seconds + 60
+
+
 @pytest.mark.parametrize("share", [0.05, 0.3])
 def test_random_failures_do_not_slow_a_long_crawl_more_and_more(share):
     for seed in SEEDS[::2]:

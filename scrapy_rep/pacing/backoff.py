@@ -132,8 +132,6 @@ class Backoff:
         is_news = sent_at >= self._cut_at or self.rate == inf
         if is_news and (not retries or self._has_retry_succeeded):
             self._excess += 1 - self._baseline - TOLERATED
-            if retries > 1 and self.rate < inf:  # a page is lost, in spite of the extra room
-                self._excess += OUTAGE_RUN
         if not self.is_outage and self._failures_in_a_row >= OUTAGE_RUN + TRIAL * self._baseline:
             if self._successes < self._successes_to_confirm_recovery:
                 self._ignore_broken_pages(now)
