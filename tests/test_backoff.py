@@ -40,6 +40,12 @@ def test_a_limit_is_found_and_used(workers, most_failed):
     assert median(600 / result.seconds for result in runs) > 0.6 * 5
 
 
+def test_the_slowest_worker_joins_the_others_cuts():
+    """If it does not, their trials fail, and they take the limit for chance."""
+    runs = [run(TokenBucket, seed, 0.3, workers=3) for seed in range(10)]
+    assert max(result.failed_share for result in runs) < 0.25
+
+
 @SOME_REPLIES
 @pytest.mark.parametrize("share", [0.01, 0.05, 0.3])
 @pytest.mark.parametrize("options", [{}, {"retries": 0}, {"concurrency": 1}], ids=str)

@@ -174,7 +174,8 @@ class Backoff:
         """Another worker has cut to *rate*. Meeting it halfway evens out their shares."""
         if self.is_outage or not 0 < rate < inf:
             return
-        if self._successes >= TRIAL:
+        # A few successes are enough to measure by. The slowest worker may never have many.
+        if self._successes >= OUTAGE_RUN:
             self._cut(now, is_gentle=True)
         if self.rate < inf:
             change = (rate / self.rate) ** 0.5
