@@ -38,12 +38,22 @@ def test_a_limit_is_found_and_shows_in_the_slot_the_stats_and_one_line(serve):
 
 
 def test_three_workers_stay_under_one_limit(serve, store):
+    """The crawl is long enough that the first seconds, which vary most, do not decide it."""
     site = serve(page=(limit := Limited(20, 5)))
     settings = {**store.settings, "CONCURRENT_REQUESTS": 2}
-    workers = [Crawl(site.urls(70, f"/{n}-"), settings) for n in range(3)]
-    assert sum(len(worker.result().pages) for worker in workers) >= 0.98 * 210
+    workers = [Crawl(site.urls(140, f"/{n}-"), settings) for n in range(3)]
+    assert sum(len(worker.result().pages) for worker in workers) >= 0.98 * 420
     assert limit.statuses.count(429) < 0.3 * len(limit.statuses)
     assert store.ours("backoff")
+
+
+def test_a_later_run_begins_at_the_rate_that_the_last_one_found(serve, store):
+    statuses = iter([429, 429, 429, 200, 429, 429, 200])
+    site = serve(page=lambda hit: Reply(status=next(statuses, 200), delay=0.1))
+    crawl(site.urls(7), {**store.settings, "RETRY_ENABLED": False, "CONCURRENT_REQUESTS": 1})
+    del site.hits[:]
+    crawl(site.urls(6, "/later-"), store.settings)
+    assert (len(site.pages), sum(gaps(site)) > 1) == (6, True)
 
 
 @pytest.mark.parametrize(
