@@ -9,7 +9,7 @@ from statistics import median
 import pytest
 
 from scrapy_rep.pacing.backoff import Backoff
-from simulation.limits import BrokenSection, Flaky, Mixture, Outage, TokenBucket
+from simulation.limits import BrokenSection, Flaky, Mixture, OpenCap, Outage, TokenBucket
 from simulation.overload import LIMITS, NETWORK, REPLY_TIMES, flaky, run, section
 from simulation.scenarios import crawl
 from simulation.worker import Worker
@@ -25,6 +25,12 @@ SOME_REPLIES = pytest.mark.parametrize("reply", [0.005, 0.3, 2])
 def test_under_a_limit_the_pages_arrive(kind, reply):
     for seed in SEEDS:
         assert run(LIMITS[kind][0], seed, reply).lost <= (3 if kind == "5 a second" else 6), seed
+
+
+@pytest.mark.parametrize("seed", [64, 86])
+def test_replies_that_come_together_are_not_taken_for_a_high_rate(seed):
+    """A trial at that rate would fail, and the limit would be taken for chance."""
+    assert run(OpenCap, seed, 0.005).lost <= 6
 
 
 def test_requests_that_were_in_the_slot_at_a_cut_do_not_crowd_last_attempts():

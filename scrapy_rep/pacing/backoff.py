@@ -142,6 +142,8 @@ class Backoff:
     def succeeded(self, sent_at: float, retries: int, now: float) -> None:
         self._count_in_trial(sent_at, has_failed=False)
         self._successes += 1
+        if self.rate == inf:  # a measurement covers the whole time of each request that it counts
+            self._cut_at = min(self._cut_at, sent_at)
         self._successes_in_a_row += 1
         self._has_retry_succeeded |= retries > 0
         if retries < 2:
