@@ -131,6 +131,13 @@ def test_an_outage_gets_few_requests_and_full_speed_comes_back(reply, start):
         assert result.seconds <= over + 30 + 1.2 * left + 3 * reply, seed
 
 
+@pytest.mark.parametrize("seed", [4, 16, 34, 92])
+def test_full_speed_comes_back_although_the_outage_began_like_a_limit(seed):
+    """With these seeds, the last good replies come between the first failures, and cause a cut."""
+    result = run(partial(Outage, start=5 * (0.05 + NETWORK)), seed, 0.05)
+    assert (result.lost, result.seconds < 20 + 30) == (0, True)
+
+
 @REPLIES
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_lone_request_outlasts_five_seconds_of_refusals(reply, status):

@@ -212,10 +212,12 @@ class Backoff:
         length = max(now - self._run_began_at, 1e-3)
         self._failures_in_a_row, self.is_outage, self.has_given_up = 0, False, False
         self._outage_lengths = [*self._outage_lengths[-OUTAGE_RUN:], length]
+        # The rate may only be from a cut as the outage began, so one long outage shows no limit.
+        is_short = length < 2 * FIRST_PROBE + OUTAGE_RUN / self.rate
         if self._ignored_run:
             self._ignore_broken_pages(now)
-        elif self.rate < inf:
-            self._cut(now, is_gentle=length < 2 * FIRST_PROBE + OUTAGE_RUN / self.rate)
+        elif self.rate < inf and (is_short or len(self._outage_lengths) > 1):
+            self._cut(now, is_gentle=is_short)
             self._successes_to_confirm_recovery = TRIAL
         else:  # no limit has been measured, and the server may be quite well again
             self.set_rate(1 / min(length, OUTAGE_RUN * FIRST_PROBE), now)
