@@ -86,6 +86,12 @@ def test_every_healthy_page_beside_a_broken_section_arrives(size, place, priorit
         assert len(ours.served) == 100, seed
 
 
+@pytest.mark.parametrize(("size", "seed", "reply"), [(300, 9, 0.05), (1500, 3, 0.005)])
+def test_a_site_of_mostly_broken_pages_is_not_slowed_until_it_is_given_up(size, seed, reply):
+    broken = set(Random(seed).sample(range(size + 100), size))
+    assert len(run(partial(BrokenSection, broken=broken), seed, reply, size + 100).served) == 100
+
+
 def test_healthy_pages_are_found_under_a_queue_that_is_not_ours():
     make = partial(BrokenSection, broken=range(1500))
     assert len(run(make, 0, 0.05, 1600, has_queue=False).served) == 100

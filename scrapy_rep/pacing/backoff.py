@@ -132,10 +132,10 @@ class Backoff:
         is_news = sent_at >= self._cut_at or self.rate == inf
         if is_news and (not retries or self._has_retry_succeeded):
             self._excess += 1 - self._baseline - TOLERATED
-        if not self.is_outage and self._failures_in_a_row >= OUTAGE_RUN + TRIAL * self._baseline:
+        if not self.is_outage and self._failures_in_a_row >= OUTAGE_RUN:
             if self._successes < self._successes_to_confirm_recovery:
                 self._ignore_broken_pages(now)
-            else:
+            elif self._failures_in_a_row >= OUTAGE_RUN + TRIAL * self._baseline:
                 self.is_outage = True
         self.has_given_up |= self.is_outage and sent_at >= self.gives_up_at
 
