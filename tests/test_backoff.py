@@ -86,7 +86,9 @@ def test_every_healthy_page_beside_a_broken_section_arrives(size, place, priorit
         assert len(ours.served) == 100, seed
 
 
-@pytest.mark.parametrize(("size", "seed", "reply"), [(300, 9, 0.05), (1500, 3, 0.005)])
+@pytest.mark.parametrize(
+    ("size", "seed", "reply"), [(300, 9, 0.05), (1500, 3, 0.005), (300, 148, 2), (300, 296, 2)]
+)
 def test_a_site_of_mostly_broken_pages_is_not_slowed_until_it_is_given_up(size, seed, reply):
     broken = set(Random(seed).sample(range(size + 100), size))
     assert len(run(partial(BrokenSection, broken=broken), seed, reply, size + 100).served) == 100

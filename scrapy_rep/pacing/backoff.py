@@ -14,7 +14,8 @@ An **outage**, which is a run of failures too long for chance. Single requests t
 server, further and further apart, until one succeeds or the time allowed has passed.
 
 **Broken pages**, which look like an outage until a probe for another page succeeds. If the failures
-then go on at a rate that the server has just borne, they are the pages' own, and are ignored.
+then go on at a rate that the server has just borne, they are the pages' own, and are ignored. The
+same holds when most of a trial fails, with successes scattered through it.
 
 A request has few attempts. So probes are first attempts where there are any, and a third attempt,
 which is Scrapy's last, gets extra room.
@@ -207,6 +208,9 @@ class Backoff:
             self._successes_to_confirm_recovery = 0
             if self._trial_failures > TOLERATED * TRIAL:  # the cut has cured nothing
                 self.rate, self._growth = max(self.rate, self._rate_before_cut), TOLERATED
+            # Under a limit, failures come in runs, which add little to the baseline.
+            if self._trial_failures > TRIAL / 2 and self._baseline > 3 * TOLERATED:
+                self._ignore_broken_pages(sent_at)
 
     def _end_outage(self, now: float) -> None:
         length = max(now - self._run_began_at, 1e-3)
