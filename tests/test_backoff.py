@@ -87,7 +87,8 @@ def test_every_healthy_page_beside_a_broken_section_arrives(size, place, priorit
 
 
 @pytest.mark.parametrize(
-    ("size", "seed", "reply"), [(300, 9, 0.05), (1500, 3, 0.005), (300, 148, 2), (300, 296, 2)]
+    ("size", "seed", "reply"),
+    [(300, 9, 0.05), (300, 148, 2), (300, 296, 2), (1500, 3, 0.005), (1500, 46, 0.3)],
 )
 def test_a_site_of_mostly_broken_pages_is_not_slowed_until_it_is_given_up(size, seed, reply):
     broken = set(Random(seed).sample(range(size + 100), size))
@@ -119,14 +120,14 @@ def test_any_mixture_loses_few_pages_that_could_be_had():
 
 @SOME_REPLIES
 def test_requests_that_have_each_failed_once_use_up_their_retries_within_30_s(reply):
-    for seed in SEEDS:
+    for seed in (*SEEDS, 61, 107):  # with the last two, a low rate is measured before the outage
         result = run(partial(BrokenSection, broken=range(20, 28)), seed, reply, 28)
         assert sorted(result.world.endings.values()) == ["200"] * 20 + ["503"] * 8
         assert len(result.server.log) == 20 + 3 * 8
         assert result.seconds - result.server.log[27][0] <= 30
 
 
-@SOME_REPLIES
+@REPLIES
 @pytest.mark.parametrize("start", [0, 5])
 def test_an_outage_gets_few_requests_and_full_speed_comes_back(reply, start):
     for seed in SEEDS:

@@ -104,10 +104,13 @@ class Servers:
     def slot_delay(self, host: str) -> float:
         """The delay that shows the back-off in the host's download slot, for AutoThrottle to see.
 
-        A slot serves all the ports of a host, so this is 0 once a second port has been used.
+        A slot serves all the ports of a host, so this is 0 once a second port has been used. It is
+        also 0 in an outage, where it would hold up the probes.
         """
         server = self._only_port.get(host)
-        return _SHOWN_IN_SLOT * server.backoff.interval if server else 0.0
+        if not server or server.backoff.is_outage:
+            return 0.0
+        return _SHOWN_IN_SLOT * server.backoff.interval
 
     def lookahead(self, server: Server) -> int:
         """How many of its requests may be out of their queues. It grows with each probe."""
@@ -163,6 +166,7 @@ class Servers:
         if not server:
             return
         backoff, rate, server.used_at = server.backoff, server.backoff.rate, now
+        was_outage = backoff.is_outage
         (backoff.failed if overload else backoff.succeeded)(ticket.sent_at, ticket.retries, now)
         if not backoff.is_outage:
             server.probes = 0
@@ -173,6 +177,7 @@ class Servers:
             self._hosts.peers.paused(server.name, pause)
         if backoff.rate != rate:
             self._hosts.peers.rate_changed(server, is_cut=backoff.rate < rate)
+        if (backoff.rate, backoff.is_outage) != (rate, was_outage):
             self._environment.delay_changed(server.host)
         self.advance(server)
 
