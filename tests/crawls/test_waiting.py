@@ -45,17 +45,18 @@ class Crowding(AllAtOnce):
 
 def test_a_hosts_turn_does_not_wait_for_requests_that_only_queue_in_a_slot(serve):
     def once_the_slow_site_is_done(hit):
-        wait_until(lambda: len(slow.pages) == 8)
+        wait_until(lambda: len(slow.pages) == 9)
         return Reply()
 
     slow = serve("Crawl-delay: 0.3")
     crowded = serve(host="crowded.test", page=once_the_slow_site_is_done)
     slots = {"crowded.test": {"concurrency": 1, "delay": 0.01}}
     settings = {**IN_ORDER, "CONCURRENT_REQUESTS": 4, "DOWNLOAD_SLOTS": slots, "RETRY_TIMES": 0}
-    result = crawl(slow.urls(8), settings, Crowding, later=crowded.urls(20))
-    assert (len(slow.pages), result.errors) == (8, [])
+    result = crawl(slow.urls(9), settings, Crowding, later=crowded.urls(20))
+    assert (len(slow.pages), result.errors) == (9, [])
     assert min(gaps(slow)) >= 0.3
-    assert max(result.notes[:8]) <= 4  # lending a place does not make the slot's queue grow
+    # Lending a place does not make the slot's queue grow. By the last page, it is moving again.
+    assert max(result.notes[:8]) <= 4
 
 
 def counting_open_requests():
