@@ -134,7 +134,10 @@ class _DiskQueue:
         self._open().push(request)
 
     def peek(self) -> Any:
-        return self._open().peek()
+        try:
+            return self._open().peek()
+        finally:
+            self.close()  # after a peek, queuelib's LIFO queue would write over its last entry
 
     def pop(self) -> Any:
         return self._open().pop()
