@@ -31,6 +31,9 @@ TRIAL = 12
 OUTAGE_RUN = 4
 """The failures in a row that make an outage. More would spare a flaky server a needless pause, and
 send more requests to one that is down."""
+SUCCESSES_TO_JOIN_CUT = 4
+"""The successes that a worker needs since its last cut, to cut again when another worker does. More
+would measure its rate better, and leave the slowest worker out of most cuts."""
 GROWTH = 0.0006
 """Each success raises the rate by this share more than the last did. More would find free capacity
 sooner, and run into a limit more often."""
@@ -143,7 +146,9 @@ class Backoff:
     def succeeded(self, sent_at: float, retries: int, now: float) -> None:
         self._count_in_trial(sent_at, has_failed=False)
         self._successes += 1
-        if self.rate == inf:  # a measurement covers the whole time of each request that it counts
+        if self.rate == inf:
+            # Measure from when this request was sent. Otherwise replies that arrive together would
+            # give a rate far above what the server delivers.
             self._cut_at = min(self._cut_at, sent_at)
         self._successes_in_a_row += 1
         self._has_retry_succeeded |= retries > 0
@@ -177,8 +182,7 @@ class Backoff:
         """Another worker has cut to *rate*. Meeting it halfway evens out their shares."""
         if self.is_outage or not 0 < rate < inf:
             return
-        # A few successes are enough to measure by. The slowest worker may never have many.
-        if self._successes >= OUTAGE_RUN:
+        if self._successes >= SUCCESSES_TO_JOIN_CUT:
             self._cut(now, is_gentle=True)
         if self.rate < inf:
             change = (rate / self.rate) ** 0.5
@@ -208,7 +212,8 @@ class Backoff:
             self._successes_to_confirm_recovery = 0
             if self._trial_failures > TOLERATED * TRIAL:  # the cut has cured nothing
                 self.rate, self._growth = max(self.rate, self._rate_before_cut), TOLERATED
-            # Under a limit, failures come in runs, which add little to the baseline.
+            # Most of the trial failed, and a high baseline shows that successes came in between.
+            # That means broken pages: a limit's failures come in runs, which barely raise it.
             if self._trial_failures > TRIAL / 2 and self._baseline > 3 * TOLERATED:
                 self._ignore_broken_pages(sent_at)
 
@@ -216,7 +221,8 @@ class Backoff:
         length = max(now - self._run_began_at, 1e-3)
         self._failures_in_a_row, self.is_outage, self.has_given_up = 0, False, False
         self._outage_lengths = [*self._outage_lengths[-OUTAGE_RUN:], length]
-        # The rate may only be from a cut as the outage began, so one long outage shows no limit.
+        # An outage counts as a rate limit only if it is short or has come before. Having a rate is
+        # not enough, since the first failures of a real outage can cause a cut too.
         is_short = length < 2 * FIRST_PROBE + OUTAGE_RUN / self.rate
         if self._ignored_run:
             self._ignore_broken_pages(now)
