@@ -167,7 +167,7 @@ class RequestHooks:
             if self._tickets.get(request) is ticket:
                 del self._tickets[request]
             self._release(ticket)
-            if ticket.holders:
+            if ticket.holders:  # it was cancelled, but its download slot has already started it
                 self._pacer.waiting.cancel(ticket)
 
     async def _download(

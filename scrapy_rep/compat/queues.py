@@ -137,7 +137,9 @@ class _DiskQueue:
         try:
             return self._open().peek()
         finally:
-            self.close()  # after a peek, queuelib's LIFO queue would write over its last entry
+            # queuelib's LIFO queue does not return to the end of its file after a peek, so a push
+            # would write over the last entry. Opening the file again puts the position right.
+            self.close()
 
     def pop(self) -> Any:
         return self._open().pop()
